@@ -1,0 +1,1 @@
+"""Formulas and data frames. Only this subpackage imports pandas and formulaic."""
