@@ -1,0 +1,283 @@
+"""Columns of pandas frames, polars frames and dicts, read into one NumPy form."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Kind = Literal["numeric", "boolean", "text", "categorical"]
+
+_WIDEST_DTYPE = {"f": np.float64, "i": np.int64, "u": np.uint64, "b": np.bool_}
+# A number as people type it: 1.5, 1,5, 1 200, 2e-3, <0.1, $3, 12 kg, 40%.
+_TYPED_NUMBER = re.compile(
+    r"[-+\u2212<>=$€£\s]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*([^\W\d]|[%°/$€£]){0,8}\s*"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One column of the data.
+
+    Text and categorical columns hold codes into `labels`; `ordered` says that the user chose the
+    order of those labels. Integers stay integers here, because float64 would merge long ids.
+    """
+
+    name: str
+    kind: Kind
+    values: NDArray[Any]
+    labels: NDArray[Any] | None = None
+    ordered: bool = False
+
+    def value_at(self, index: int) -> Any:
+        if self.labels is None:
+            return self.values.item(index)
+        return self.labels.item(self.values[index])
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns with no missing value, and the position of each row in the user's data."""
+
+    columns: Mapping[str, Column]
+    rows: Integers
+    dropped: int
+
+    def require_finite(self, values: NDArray[Any], subject: str) -> None:
+        finite = np.isfinite(values)
+        if not finite.all():
+            index = finite.argmin()
+            raise ValueError(
+                f"{subject} is {values[index]} at row {self.rows[index]} (counting from 0). "
+                "Every value must be finite: correct or remove that row, or change the formula."
+            )
+
+    def numbers(self, name: str) -> Floats:
+        """Return a column as finite float64, which may share memory with the user's data."""
+        column = self.columns[name]
+        if column.labels is not None:
+            raise TypeError(
+                f"Column {name!r} must be numeric here, but it holds {column.kind} values "
+                f"such as {column.value_at(0)!r}. Convert it to numbers."
+            )
+        self._require_finite_column(column)
+        return column.values.astype(np.float64, copy=False)
+
+    def categories(self, column: Column) -> tuple[Integers, NDArray[Any]]:
+        """Return a column as codes from 0, and the labels that occur."""
+        self._require_finite_column(column)
+        if column.labels is None:
+            codes, labels = pd.factorize(column.values, sort=True)
+            return codes.astype(np.int64, copy=False), labels
+        codes = column.values.astype(np.int64)
+        occurs = np.bincount(codes, minlength=len(column.labels)) > 0
+        if not occurs.all():
+            codes = (np.cumsum(occurs, dtype=np.int64) - 1)[codes]
+        return codes, column.labels[occurs]
+
+    def _require_finite_column(self, column: Column) -> None:
+        if column.values.dtype.kind == "f":
+            self.require_finite(column.values, f"Column {column.name!r}")
+
+
+def read_table(data: Any, names: Iterable[str], *, drop_missing: bool) -> Table:
+    """Read the named columns. Rows with a missing value are dropped, or else refused."""
+    available = _column_names(data)
+    columns = {}
+    masks = {}
+    for name in dict.fromkeys(names):
+        _require_one_column(name, available)
+        columns[name], masks[name] = _read_column(name, data[name])
+
+    lengths = {name: len(mask) for name, mask in masks.items()}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"The columns must have the same length, but they have {lengths}.")
+    if not lengths and available:  # a model with no predictors still has one result per row
+        lengths = {available[0]: len(data[available[0]])}
+    size = max(lengths.values(), default=0)
+    if not size:
+        raise ValueError("The data have no rows.")
+
+    masks = {name: mask for name, mask in masks.items() if mask.any()}
+    if not masks:
+        return Table(columns, np.arange(size, dtype=np.int64), 0)
+    if not drop_missing:
+        name, mask = next(iter(masks.items()))
+        raise ValueError(
+            f"Column {name!r} has a missing value at row {mask.argmax()} (counting from 0). "
+            "Fill it in or remove that row."
+        )
+    rows = np.flatnonzero(~np.any(list(masks.values()), axis=0)).astype(np.int64, copy=False)
+    if not rows.size:
+        counts = ", ".join(f"{mask.sum()} in {name!r}" for name, mask in masks.items())
+        raise ValueError(
+            f"No rows are left: all {size} have a missing value ({counts}). "
+            "Fill them in, or leave those columns out of the model."
+        )
+    kept = {name: replace(column, values=column.values[rows]) for name, column in columns.items()}
+    return Table(kept, rows, size - rows.size)
+
+
+def refuse_numbers_in_text(name: str, labels: list[str]) -> None:
+    """Refuse text of which half the distinct values look like numbers: it was misread."""
+    sample = labels[:: 1 + len(labels) // 1000]
+    numbers = [label for label in sample if _TYPED_NUMBER.fullmatch(label[:50])]
+    if 2 * len(numbers) < len(sample):
+        return
+    # The values that stopped the user's reader from seeing numbers are the ones to show.
+    unreadable = pd.isna(pd.to_numeric(np.array(labels, dtype=object), errors="coerce"))
+    examples = dict.fromkeys([numbers[0], labels[unreadable.argmax()]])
+    raise ValueError(
+        f"Column {name!r} holds text that looks like numbers, such as "
+        f"{' and '.join(map(repr, examples))}. Convert it to numbers, or write "
+        f"C({as_written(name)}) if its values are categories."
+    )
+
+
+def as_written(name: str) -> str:
+    """Return a column's name as a formula must spell it."""
+    return name if name.replace(".", "_").isidentifier() else f"`{name}`"
+
+
+def _is_polars(value: Any, class_name: str) -> bool:
+    # Whoever holds a polars object has imported polars, so we never need to.
+    polars = sys.modules.get("polars")
+    return polars is not None and isinstance(value, getattr(polars, class_name))
+
+
+def _column_names(data: Any) -> list[Any]:
+    if isinstance(data, Mapping):
+        return list(data)
+    if isinstance(data, pd.DataFrame):
+        return data.columns.tolist()
+    if _is_polars(data, "DataFrame"):
+        return list(data.columns)
+    raise TypeError(
+        "The data must be a pandas or polars DataFrame, or a dict of columns, "
+        f"not {type(data).__name__}."
+    )
+
+
+def _require_one_column(name: str, available: list[Any]) -> None:
+    count = available.count(name)
+    if count > 1:
+        raise ValueError(f"The data have {count} columns named {name!r}. Rename or drop the rest.")
+    if count == 0:
+        by_lowercase = {str(other).lower(): other for other in available}
+        close = difflib.get_close_matches(name.lower(), by_lowercase)
+        if close:
+            hint = f"Did you mean {' or '.join(repr(by_lowercase[key]) for key in close)}?"
+        else:
+            hint = f"The columns are {available[:20]}{' and more' if available[20:] else ''}."
+        raise ValueError(f"The data have no column {name!r}. {hint}")
+
+
+def _read_column(name: str, source: Any) -> tuple[Column, Mask]:
+    """Return the column and where it is missing; its values there are arbitrary."""
+    if _is_polars(source, "Series"):
+        return _from_polars(name, source)
+    if isinstance(source, list | tuple | range):
+        # As objects, so that one None does not turn integer ids into floats.
+        source = pd.Series(source, dtype=object)
+    elif getattr(source, "ndim", None) != 1:
+        raise TypeError(f"Column {name!r} must be a list or a one-dimensional array.")
+    return _from_pandas(name, source if isinstance(source, pd.Series) else pd.Series(source))
+
+
+def _from_polars(name: str, series: Any) -> tuple[Column, Mask]:
+    polars = sys.modules["polars"]
+    dtype = series.dtype
+    missing = series.is_null().to_numpy()
+    if dtype in (polars.String, polars.Categorical, polars.Enum):
+        kind: Kind = "text" if dtype == polars.String else "categorical"
+        ordered = dtype == polars.Enum
+        if not ordered:
+            series = series.cast(polars.String)
+            series = series.cast(polars.Enum(series.drop_nulls().unique().sort()))
+        labels = np.array(series.dtype.categories.to_list(), dtype=object)
+        codes = series.to_physical().fill_null(0).to_numpy()
+        return Column(name, kind, codes, labels, ordered), missing
+    # NumPy has no 128-bit integers.
+    if (dtype.is_numeric() or dtype == polars.Boolean) and "128" not in str(dtype):
+        values = series.fill_null(strategy="zero").to_numpy()
+        column, not_a_number = _read_column(name, values)
+        return column, missing | not_a_number
+    return _read_column(name, series.to_list())
+
+
+def _from_pandas(name: str, series: pd.Series[Any]) -> tuple[Column, Mask]:
+    dtype = series.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        return _from_categorical(name, pd.Categorical(series.array))
+    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
+        coded = pd.Categorical(series.array.__arrow_array__().to_pandas())
+        if not coded.ordered:  # an Arrow dictionary lists its values as they first appear
+            coded = coded.reorder_categories(coded.categories.sort_values())
+        return _from_categorical(name, coded)
+    if dtype.kind not in _WIDEST_DTYPE:
+        return _from_objects(name, series)
+    widest = _WIDEST_DTYPE[dtype.kind]
+    if isinstance(dtype, np.dtype):
+        values: NDArray[Any] = series.to_numpy().astype(widest, copy=False)
+        return _from_numbers(name, values, np.zeros(len(values), dtype=bool))
+    missing = series.isna().to_numpy()
+    return _from_numbers(name, series.fillna(widest(0).item()).to_numpy(dtype=widest), missing)
+
+
+def _from_numbers(name: str, values: NDArray[Any], missing: Mask) -> tuple[Column, Mask]:
+    if values.dtype.kind == "f":
+        missing = missing | np.isnan(values)
+    return Column(name, "boolean" if values.dtype.kind == "b" else "numeric", values), missing
+
+
+def _from_categorical(name: str, coded: pd.Categorical[Any]) -> tuple[Column, Mask]:
+    categories = coded.categories
+    is_numeric = categories.dtype.kind in _WIDEST_DTYPE
+    labels = categories.to_numpy(dtype=_WIDEST_DTYPE.get(categories.dtype.kind, object))
+    # astype("category") sorts text alphabetically, which is nobody's choice of order.
+    ordered = bool(coded.ordered) or is_numeric or not categories.is_monotonic_increasing
+    return Column(name, "categorical", coded.codes, labels, ordered), coded.codes < 0
+
+
+def _from_objects(name: str, series: pd.Series[Any]) -> tuple[Column, Mask]:
+    try:
+        codes, distinct = pd.factorize(series, sort=True)
+    except (TypeError, NotImplementedError):
+        raise TypeError(
+            f"Column {name!r} holds nested values or several types of value. "
+            "Convert it to numbers or to text."
+        ) from None
+    labels = distinct.to_numpy(dtype=object)
+    missing = codes < 0
+    content = pd.api.types.infer_dtype(labels)
+    if content in ("string", "empty"):
+        return Column(name, "text", codes, labels), missing
+    if content == "boolean":
+        return _from_numbers(name, labels.astype(bool)[codes], missing)
+    if content == "integer":
+        with contextlib.suppress(OverflowError):  # longer ids stay exact as Python integers
+            labels = labels.astype(np.int64)
+        return _from_numbers(name, labels[codes], missing)
+    if content in ("floating", "mixed-integer-float", "decimal"):
+        return _from_numbers(name, labels.astype(np.float64)[codes], missing)
+    if content.startswith(("date", "time", "period")):
+        raise TypeError(
+            f"Column {name!r} holds dates or times, such as {labels[0]}. Convert it to numbers "
+            "in a unit of your choice (days since the first visit, say), or to text."
+        )
+    examples = {type(label): label for label in labels}.values()
+    raise TypeError(
+        f"Column {name!r} must hold only numbers, only booleans or only text, but it holds "
+        f"{' and '.join(map(repr, examples))}. Convert it to one of those types."
+    )

@@ -1,0 +1,73 @@
+"""The cluster of each row, from the grouping columns of the random terms."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .columns import Integers, Table
+from .formula import RandomTerm
+
+
+class Groups(NamedTuple):
+    """A grouping factor: each row's code into the sorted `labels`."""
+
+    name: str
+    codes: Integers
+    labels: NDArray[Any]
+
+
+def find_groups(random: tuple[RandomTerm, ...], table: Table) -> Groups:
+    """Return the one grouping factor that all the random terms share."""
+    groupings: dict[frozenset[str], tuple[str, ...]] = {}
+    for term in random:
+        groupings.setdefault(frozenset(term.grouping), term.grouping)
+    factors = [_combine(names, table) for names in groupings.values()]
+    for first, second in itertools.combinations(factors, 2):
+        if not (_is_nested(first, second) or _is_nested(second, first)):
+            raise ValueError(
+                f"The grouping factors {first.name} and {second.name} are crossed: neither one's "
+                "clusters lie within the other's. The integral then does not split into "
+                "independent clusters, so quadrature cannot do it. Keep one factor, and make "
+                "the other a fixed effect."
+            )
+    if len(factors) > 1:
+        raise ValueError(
+            f"The grouping factors {' and '.join(factor.name for factor in factors)} are nested, "
+            "and nested grouping levels are not supported. Keep one level, and make the outer "
+            "one a fixed effect if it has few values."
+        )
+    return factors[0]
+
+
+def _is_nested(inner: Groups, outer: Groups) -> bool:
+    parent = np.empty(len(inner.labels), dtype=np.int64)
+    parent[inner.codes] = outer.codes
+    return np.array_equal(parent[inner.codes], outer.codes)
+
+
+def _combine(names: tuple[str, ...], table: Table) -> Groups:
+    parts = [_read_groups(name, table) for name in names]
+    if len(parts) == 1:
+        return parts[0]
+    codes = parts[0].codes
+    for part in parts[1:]:
+        # Renumbering after each column keeps the codes below the square of the row count.
+        codes, distinct = pd.factorize(codes * len(part.labels) + part.codes, sort=True)
+    member = np.empty(len(distinct), dtype=np.int64)
+    member[codes] = np.arange(len(codes))
+    ids = zip(*(part.labels[part.codes[member]].tolist() for part in parts), strict=True)
+    return Groups(":".join(names), codes, np.fromiter(ids, dtype=object, count=len(member)))
+
+
+def _read_groups(name: str, table: Table) -> Groups:
+    column = table.columns[name]
+    codes, labels = table.categories(column)
+    if column.kind == "categorical":  # its labels come in the user's order
+        ranks, labels = pd.factorize(labels, sort=True)
+        codes = ranks[codes]
+    return Groups(name, codes, labels)

@@ -1,0 +1,183 @@
+"""The values of a formula's expressions on a table: numbers, bases and categories."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from formulaic.transforms import basis_spline, center, natural_cubic_spline, poly, scale
+from numpy.typing import NDArray
+
+from .columns import Column, Floats, Integers, Table, refuse_numbers_in_text
+from .expressions import BASES, Expression, Node
+
+_STATEFUL: dict[str, Callable[..., Any]] = {
+    "center": center,
+    "scale": scale,
+    "poly": poly,
+    "bs": basis_spline,
+    # Unconstrained, these columns sum to one and so are collinear with the intercept.
+    "cr": functools.partial(natural_cubic_spline, constraints="center"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Categories:
+    """Codes into `levels`; `ordered` says that the user chose the order of those."""
+
+    codes: Integers
+    levels: tuple[Any, ...]
+    ordered: bool = False
+
+
+Variable = Categories | list[NDArray[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluator:
+    """Evaluates expressions on one table.
+
+    While `training` it records the `levels` of categories and the `states` of transforms (knots,
+    means, scales). Otherwise it only reads them.
+    """
+
+    table: Table
+    training: bool
+    levels: dict[Expression, tuple[Any, ...]] = field(default_factory=dict)
+    states: dict[Node, Mapping[str, Any]] = field(default_factory=dict)
+
+    def variable(self, expression: Expression) -> Variable:
+        """Return the categories, or else the numeric columns, that an expression stands for."""
+        root = expression.root
+        if root.operation == "C" or expression in self.levels or self._has_labels(root):
+            return self._categories(expression)
+        values = self.values(root, expression.name)
+        return list(values.T) if root.operation in BASES else [values]
+
+    def values(self, node: Node, name: str) -> NDArray[Any]:
+        """Return finite float64 values, or booleans. `name` is the term to blame in an error."""
+        if node.operation == "column":
+            numbers = self.table.numbers(node.value)
+            column = self.table.columns[node.value]
+            return column.values if column.kind == "boolean" else numbers
+        if node.operation == "constant":
+            if isinstance(node.value, str):
+                raise ValueError(
+                    f"{name} uses the text {node.value!r} as a number. Text can only be compared "
+                    "with a column of text, by == or !=; to quote a column name, use backquotes."
+                )
+            return np.broadcast_to(float(node.value), len(self.table.rows))
+        if node.operation in ("I", "offset"):
+            return self.values(node.operands[0], name)
+        if node.operation in ("equal", "not_equal"):
+            for column_node, label in (node.operands, node.operands[::-1]):
+                if label.operation == "constant" and self._has_labels(column_node):
+                    matches = self._matches(column_node.value, label.value, name)
+                    return matches if node.operation == "equal" else ~matches
+
+        operands = [self.numbers(operand, name) for operand in node.operands]
+        with np.errstate(all="ignore"):  # the check below names the row, which a warning cannot
+            if node.operation in _STATEFUL:
+                result = self._transform(node, operands[0], name)
+            else:
+                result = getattr(np, node.operation)(*operands)
+        for values in np.atleast_2d(result.T):
+            self.table.require_finite(values, name)
+        return result
+
+    def numbers(self, node: Node, name: str) -> Floats:
+        """Return `values` with booleans as 0 and 1."""
+        return self.values(node, name).astype(np.float64, copy=False)
+
+    def _has_labels(self, node: Node) -> bool:
+        return node.operation == "column" and self.table.columns[node.value].labels is not None
+
+    def _matches(self, column_name: str, label: Any, name: str) -> NDArray[np.bool_]:
+        codes, labels = self.table.categories(self.table.columns[column_name])
+        is_label = np.array([other == label for other in labels.tolist()], dtype=bool)
+        if self.training and not is_label.any():
+            raise ValueError(
+                f"{name} looks for {label!r}, but the values of column {column_name!r} are "
+                f"{_listed(labels.tolist())}. Use one of those."
+            )
+        return is_label[codes]
+
+    def _transform(self, node: Node, values: Floats, name: str) -> Floats:
+        options = dict(node.options)
+        if self.training and node.operation != "center":
+            degree = options.get("degree", 1) if node.operation == "poly" else 1
+            _require_variation(values, degree, name)
+        # formulaic writes to the state that it is given, so threads must not share one.
+        state = dict(self.states.get(node, {}))
+        try:
+            result = _STATEFUL[node.operation](values, **options, _state=state)
+        except ValueError as error:
+            raise ValueError(f"Cannot compute {name}: {error}") from None
+        if self.training:
+            if np.any(np.diff(state.get("knots", ())) < 0):
+                raise ValueError(
+                    f"The knots of {name} must lie between its bounds, {state['lower_bound']} "
+                    f"and {state['upper_bound']}. Move them, or set lower_bound and upper_bound."
+                )
+            self.states[node] = state
+        return np.array(list(result.values())).T if isinstance(result, dict) else np.asarray(result)
+
+    def _categories(self, expression: Expression) -> Categories:
+        root = expression.root
+        source = root.operands[0] if root.operation == "C" else root
+        if source.operation == "column":
+            column = self.table.columns[source.value]
+        else:
+            column = Column(expression.name, "numeric", self.values(source, expression.name))
+        codes, distinct = self.table.categories(column)
+        # One missing value makes pandas hold integers as floats; the names must not change.
+        labels: list[Any] = [
+            int(label) if isinstance(label, float) and label.is_integer() else label
+            for label in distinct.tolist()
+        ]
+        options = dict(root.options)
+        if self.training:
+            if column.kind == "text" and root.operation != "C":
+                refuse_numbers_in_text(column.name, labels)
+            self.levels[expression] = _choose_levels(labels, options, expression.name)
+
+        levels = self.levels[expression]
+        positions = {level: position for position, level in enumerate(levels)}
+        codes = np.array([positions.get(label, -1) for label in labels], dtype=np.int64)[codes]
+        if codes.min() < 0:
+            index = int(codes.argmin())
+            raise ValueError(
+                f"Column {column.name!r} has the value {column.value_at(index)!r} at row "
+                f"{self.table.rows[index]} (counting from 0), which is not among the levels of "
+                f"{expression.name}: {_listed(list(levels))}. Recode or remove that row."
+            )
+        return Categories(codes, levels, column.ordered or "levels" in options)
+
+
+def _choose_levels(labels: list[Any], options: dict[str, Any], name: str) -> tuple[Any, ...]:
+    """Return the labels in the order that ``C()`` asks for, the reference first."""
+    levels = labels
+    if "levels" in options:
+        present = set(labels)
+        levels = [level for level in options["levels"] if level in present]
+    if "ref" in options:
+        if options["ref"] not in levels:
+            raise ValueError(f"The ref of {name} must be one of its levels: {_listed(levels)}.")
+        levels = sorted(levels, key=lambda level: bool(level != options["ref"]))
+    return tuple(levels)
+
+
+def _require_variation(values: Floats, degree: int, name: str) -> None:
+    # With too few distinct values, the result is rounding error scaled up to look like data.
+    if values.min() == values.max() or (degree > 1 and len(np.unique(values)) <= degree):
+        raise ValueError(
+            f"{name} needs at least {degree + 1} distinct values, and the data have "
+            f"{len(np.unique(values))}. Simplify or remove the term."
+        )
+
+
+def _listed(labels: list[Any]) -> str:
+    return ", ".join(map(repr, labels[:10])) + (", ..." if labels[10:] else "")
