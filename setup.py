@@ -1,0 +1,61 @@
+"""Compile the Cython core. Everything else about the package is in pyproject.toml."""
+
+import os
+import sysconfig
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+CORE = Path("src/quadmix/_core")
+PLATFORM = sysconfig.get_platform()
+WINDOWS = PLATFORM.startswith("win")
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+
+# No -ffast-math and no -march=native: results keep IEEE semantics, and wheels run anywhere.
+FLAGS = [] if WINDOWS else ["-O3", "-g0", "-fno-trapping-math", "-fno-math-errno", "-fno-wrapv"]
+if not WINDOWS:
+    FLAGS.append("-ffp-contract=fast")
+
+BUILDS = {"baseline": []}
+if not WINDOWS and "x86_64" in (os.environ.get("ARCHFLAGS") or PLATFORM):
+    BUILDS["avx2"] = ["-mavx2", "-mfma"]
+    BUILDS["avx512"] = [*BUILDS["avx2"], "-mavx512f", "-mavx512dq", "-mavx512vl"]
+
+
+def extension(name, flags=()):
+    return Extension(
+        f"quadmix._core.{name}",
+        [(CORE / f"{name}.pyx").as_posix()],
+        include_dirs=[CORE.as_posix()],
+        extra_compile_args=[*FLAGS, *flags],
+        define_macros=[] if FREE_THREADED else [("Py_LIMITED_API", "0x030B0000")],
+        py_limited_api=not FREE_THREADED,
+    )
+
+
+setup(
+    ext_modules=cythonize(
+        [
+            *(extension(f"engine_{build}", flags) for build, flags in BUILDS.items()),
+            extension("hermite"),
+            extension("clustering"),
+            extension("callbacks"),
+            extension("cpu"),
+        ],
+        build_dir="build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": False,
+            "wraparound": False,
+            "initializedcheck": False,
+            "cdivision": True,
+            "auto_pickle": False,
+            "freethreading_compatible": True,
+        },
+    ),
+    options={
+        "build_ext": {"parallel": os.cpu_count()},
+        "bdist_wheel": {} if FREE_THREADED else {"py_limited_api": "cp311"},
+    },
+)

@@ -1,0 +1,44 @@
+"""The compiled core, and the choice among its builds."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
+
+from .cpu import supported_builds
+
+
+class BuildInfo(NamedTuple):
+    """The build of the engine in use, and those that this processor can run, fastest first."""
+
+    active: str
+    supported: tuple[str, ...]
+
+
+def _choose_build() -> BuildInfo:
+    supported = supported_builds()
+    active = os.environ.get("QUADMIX_BUILD") or supported[0]
+    if active not in supported:  # loading it could end the process with an illegal instruction
+        raise ImportError(
+            f"QUADMIX_BUILD is {active!r}, but this processor runs only {', '.join(supported)}. "
+            "Set it to one of those, or unset it."
+        )
+    return BuildInfo(active, supported)
+
+
+_BUILD = _choose_build()
+
+if TYPE_CHECKING:
+    from . import engine_baseline as engine
+else:
+    engine = import_module(f"{__name__}.engine_{_BUILD.active}")
+
+__all__ = ["BuildInfo", "build_info", "engine"]
+
+
+def build_info() -> BuildInfo:
+    """Tell which build of the engine is in use: ``"avx512"``, ``"avx2"`` or ``"baseline"``.
+
+    The fastest one that the processor supports is chosen at import. To force another, set the
+    environment variable ``QUADMIX_BUILD`` first.
+    """
+    return _BUILD

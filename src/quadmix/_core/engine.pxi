@@ -1,0 +1,49 @@
+# The engine. Each engine_*.pyx compiles this one source for a different instruction set.
+
+cimport cython
+from libc.math cimport INFINITY, NAN, ceil, exp, fabs, floor, hypot, log, log1p, sqrt
+from libc.stdint cimport int8_t, int64_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memset
+from libc.time cimport CLOCKS_PER_SEC, clock, clock_t
+
+cdef extern from "Python.h":
+    int check_signals "PyErr_CheckSignals"() noexcept
+
+cdef enum:
+    MAX_EFFECTS = 16
+    MAX_SQUARE = 256  # MAX_EFFECTS squared
+    MAX_AXIS_NODES = 16384
+    MAX_GRID_NODES = 268435456  # 2^28, which admits order 25 with six effects
+
+LIMITS = {"effects": MAX_EFFECTS, "grid nodes": MAX_GRID_NODES}
+
+# Arithmetic
+include "simd.pxi"
+include "polynomials.pxi"
+include "vector_math.pxi"
+include "triangles.pxi"
+include "products.pxi"
+include "memory.pxi"
+
+# Integration of any integrand, as step functions
+include "modes.pxi"
+include "grids.pxi"
+include "sums.pxi"
+include "probes.pxi"
+include "rules.pxi"
+include "schemes.pxi"
+include "stencils.pxi"
+include "factors.pxi"
+
+# The likelihood of clustered rows
+include "rows.pxi"
+include "kernels.pxi"
+include "families/dispatch.pxi"
+include "strips.pxi"
+include "workers.pxi"
+include "peaks.pxi"
+include "moments.pxi"
+include "motion.pxi"
+include "clusters.pxi"
+include "jobs.pxi"

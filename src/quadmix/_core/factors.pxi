@@ -1,0 +1,208 @@
+# A batch of integrals whose integrand the caller evaluates.
+#
+# In each round propose() lists nodes for as many integrals as fit, the caller evaluates them all
+# at once, and absorb() walks the same tiles again to drive the step functions. A grid may span
+# rounds, but only one at a time does, so one set of sums serves the whole batch.
+
+cdef enum Phase:
+    CLIMB
+    LOOK
+    CLIMB_RIVAL
+    INTEGRATE
+    REPORT  # the final grid once more, for the caller to take posterior moments
+    FINISHED
+
+
+cdef struct Integral:
+    Phase phase
+    int rescalings
+    Probe probe
+    Rule rule
+
+
+cdef struct Round:  # the caller's arrays, with one entry or row for each node
+    double* nodes
+    int64_t* owners
+    const double* log_factors
+    double* posterior
+    Py_ssize_t size
+
+
+cdef class Batch:
+    cdef Scheme scheme
+    cdef const Settings* settings
+    cdef Arena arena
+    cdef Py_ssize_t count, unfinished
+    cdef Py_ssize_t cursor, next_tile  # where the next round starts
+    cdef bint reports
+    cdef double width, mode_tolerance  # of stencils and searches, in standard deviations
+    cdef Integral* integrals
+    cdef Search* searches  # for each integral its peak, then a rival
+    cdef Tile tile
+    cdef Tilt no_tilt
+    cdef Sums sums
+    cdef PointList points
+    cdef double* axes
+
+    def __init__(self, Scheme scheme, Py_ssize_t count, bint reports):
+        cdef Py_ssize_t n
+        self.scheme, self.settings, self.reports = scheme, &scheme.settings, reports
+        self.count = self.unfinished = count
+        # A fixed rule is defined by the mode and the curvature; the trapezoid needs them roughly.
+        self.width, self.mode_tolerance = 1e-3, 1e-6
+        if self.settings.method == AUTOMATIC:
+            self.width, self.mode_tolerance = 0.05, 0.2
+        self.lay_out()
+        allocate(&self.arena)
+        self.lay_out()
+        for n in range(count):
+            self.integrals[n].phase, self.integrals[n].rescalings = CLIMB, 0
+            begin_search(&self.searches[2 * n], NULL, self.settings.q)
+            if self.settings.method > ADAPTIVE:
+                self.begin_integration(&self.integrals[n], &self.searches[2 * n])
+
+    def __dealloc__(self):
+        free(self.arena.memory)
+
+    cdef void lay_out(self) noexcept:
+        cdef int q = self.settings.q
+        self.integrals = <Integral*>carve(&self.arena, self.count * sizeof(Integral))
+        self.searches = carve_searches(&self.arena, 2 * self.count, q)
+        lay_out_tile(&self.tile, &self.arena, q)
+        lay_out_points(&self.points, &self.arena, q)
+        lay_out_sums(&self.sums, &self.arena, q)
+        self.axes = carve_axes(&self.arena, q)
+
+    cdef void begin_integration(self, Integral* integral, const Search* peak) noexcept nogil:
+        cdef double size = inner_product(peak.mode, peak.mode, self.settings.q) + 4.0
+        if peak.value > -INFINITY:
+            size += fabs(peak.value)
+        integral.phase = INTEGRATE
+        begin_rule(&integral.rule, self.settings, peak, &integral.probe, INFINITY, 4 * EPSILON * size)
+
+    cdef Detail build_grid(self, Py_ssize_t n, Grid* grid) noexcept nogil:
+        cdef Integral* integral = &self.integrals[n]
+        cdef Search* search = &self.searches[2 * n + (integral.phase == CLIMB_RIVAL)]
+        if integral.phase >= INTEGRATE:
+            return rule_grid(&integral.rule, self.settings, search, self.axes, grid)
+        if integral.phase == LOOK:
+            probe_grid(&integral.probe, search, &self.points, grid, self.settings.q)
+        else:
+            stencil_grid(search, stencil_width(search, self.width), &self.points, grid, self.settings.q)
+        return VALUES
+
+    cdef bint climb(self, Integral* integral, Search* search) noexcept nogil:
+        cdef Evaluation evaluation
+        cdef int q = self.settings.q
+        cdef double width = stencil_width(search, self.width)
+        cdef double ratio = read_stencil(search, width, self.sums.slabs, &evaluation, q)
+        advance_search(search, &evaluation, self.mode_tolerance, q)
+        # The curvature came from a stencil of the wrong size, so measure it again.
+        if search.progress == FOUND and ratio > 3.0 and integral.rescalings < 30:
+            integral.rescalings += 1
+            search.progress, search.value = CLIMBING, -INFINITY
+            copy(search.trial, search.mode, q)
+        return search.progress != CLIMBING
+
+    cdef void advance(self, Py_ssize_t n, const Grid* grid) noexcept nogil:
+        cdef Integral* integral = &self.integrals[n]
+        cdef Search* peak = &self.searches[2 * n]
+        cdef int q = self.settings.q
+        if integral.phase == CLIMB:
+            if self.climb(integral, peak):
+                integral.phase = LOOK
+                begin_probe(&integral.probe, peak, q)
+        elif integral.phase == LOOK:
+            if not advance_probe(&integral.probe, grid, &self.points, self.sums.slabs):
+                return
+            if integral.probe.shape == RISING:
+                integral.phase = CLIMB_RIVAL
+                begin_search(peak + 1, integral.probe.rival, q)
+            else:
+                self.begin_integration(integral, peak)
+        elif integral.phase == CLIMB_RIVAL:
+            if self.climb(integral, peak + 1):
+                choose_peak(peak, peak + 1, self.settings.method == AUTOMATIC, q)
+                self.begin_integration(integral, peak)
+        elif integral.phase == REPORT or advance_rule(&integral.rule, self.settings, grid, &self.sums):
+            integral.phase = REPORT if self.reports and integral.phase != REPORT else FINISHED
+            self.unfinished -= integral.phase == FINISHED
+
+    cdef void list_nodes(self, Py_ssize_t n, const Grid* grid, Round* out, Py_ssize_t at) noexcept nogil:
+        cdef const Tile* tile = &self.tile
+        cdef int q = grid.q, line, node, k
+        cdef double base
+        for line in range(tile.lines):
+            for k in range(q):
+                base = grid.centre[k] + tile.across[line * q + k]
+                for node in range(tile.nodes):
+                    out.nodes[(at + node) * q + k] = (
+                        base + tile.along[k * LINE_NODES + node] if k < tile.moving else base
+                    )
+            for node in range(tile.nodes):
+                out.owners[at + node] = n
+            at += tile.nodes
+
+    cdef void take_values(self, Py_ssize_t n, const Grid* grid, Round* given, Py_ssize_t at) noexcept nogil:
+        cdef Tile* tile = &self.tile
+        cdef double* values
+        cdef int line, node
+        for line in range(tile.lines):
+            values = <double*>(tile.values + line * tile.registers)
+            for node in range(tile.nodes):
+                values[node] += given.log_factors[at + node]
+            if self.integrals[n].phase == REPORT:
+                for node in range(tile.nodes):
+                    given.posterior[at + node] = exp(values[node] - self.integrals[n].rule.value)
+            at += tile.nodes
+        add_tile(&self.sums, grid, tile)
+
+    cdef Py_ssize_t walk(self, Round* nodes, bint absorbing) noexcept nogil:
+        """Visit the tiles of one round, at most once around the batch, and count their nodes."""
+        cdef Py_ssize_t n = self.cursor, index = self.next_tile, at = 0, _
+        cdef Grid grid
+        cdef Detail detail
+        for _ in range(self.count):
+            if self.integrals[n].phase != FINISHED:
+                detail = self.build_grid(n, &grid)
+                if absorbing and index == 0:
+                    begin_sums(&self.sums, &grid, detail)
+                while index < grid.tiles and at + TILE_NODES <= nodes.size:
+                    fill_tile(&grid, index, &self.no_tilt, &self.tile)
+                    if absorbing:
+                        self.take_values(n, &grid, nodes, at)
+                    else:
+                        self.list_nodes(n, &grid, nodes, at)
+                    at += self.tile.lines * self.tile.nodes
+                    index += 1
+                if index < grid.tiles:
+                    break
+                if absorbing:
+                    self.advance(n, &grid)
+                index = 0
+            n = n + 1 if n + 1 < self.count else 0
+        if absorbing:
+            self.cursor, self.next_tile = n, index
+        return at
+
+    def propose(self, double[:, ::1] nodes, int64_t[::1] owners):
+        """List nodes and whose they are, in room for at least 512. Return how many; 0 at the end."""
+        cdef Round out = Round(&nodes[0, 0], &owners[0], NULL, NULL, owners.shape[0])
+        cdef Py_ssize_t count
+        with nogil:
+            count = self.walk(&out, False) if self.unfinished else 0
+        return count
+
+    def absorb(self, const double[::1] log_factors, Py_ssize_t room, double[::1] posterior):
+        """Take the values at the nodes just proposed in `room`; give any final posterior weights."""
+        cdef Round given = Round(NULL, NULL, &log_factors[0], NULL, room)
+        if self.reports:
+            given.posterior = &posterior[0]
+        with nogil:
+            self.walk(&given, True)
+
+    def results(self, double[::1] values, double[::1] errors, int8_t[::1] statuses):
+        cdef Py_ssize_t n
+        for n in range(self.count):
+            values[n], errors[n] = self.integrals[n].rule.value, self.integrals[n].rule.error
+            statuses[n] = self.integrals[n].rule.status

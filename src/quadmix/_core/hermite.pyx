@@ -1,0 +1,66 @@
+"""Gauss-Hermite rules for the standard normal law, by the method of Golub and Welsch.
+
+The nodes are the eigenvalues of the Jacobi matrix. Squared eigenvectors would lose the small
+weights, so one Newton step polishes each node, and its log weight comes from the recurrence.
+"""
+
+from libc.math cimport fabs, log, sqrt
+from scipy.linalg.cython_lapack cimport dsterf
+
+import numpy as np
+
+
+cdef struct Polynomials:  # orthonormal, of degrees order and order - 1, over exp(log_scale)
+    double last
+    double previous
+    double log_scale
+
+
+cdef Polynomials recur(double x, int order, const double* roots) noexcept nogil:
+    cdef double previous = 0.0, last = 1.0, log_scale = 0.0
+    cdef int degree
+    for degree in range(order):
+        previous, last = last, (x * last - roots[degree] * previous) * (1.0 / roots[degree + 1])
+        if fabs(last) > 1e100:
+            previous, last, log_scale = previous * 1e-100, last * 1e-100, log_scale + log(1e100)
+    return Polynomials(last, previous, log_scale)
+
+
+cdef int solve(int order, double* nodes, double* log_weights, double* roots) noexcept nogil:
+    cdef int half = order // 2, status = 0, i
+    cdef Polynomials at
+    cdef double x, step
+    for i in range(order + 1):
+        roots[i] = sqrt(i)
+
+    # The square of the Jacobi matrix splits by parity. Its odd half has the squares of the
+    # positive nodes as eigenvalues, at a quarter of the cost.
+    cdef double* squares = nodes + order - half
+    for i in range(half):
+        squares[i] = 2 * i + 1 + (2 * i + 2 if 2 * i + 2 < order else 0)
+        log_weights[i] = sqrt((2.0 * i + 2.0) * (2.0 * i + 3.0))
+    dsterf(&half, squares, log_weights, &status)
+
+    for i in range(half, order):
+        x = sqrt(nodes[i]) if 2 * i + 1 > order else 0.0
+        at = recur(x, order, roots)
+        step = -at.last / (roots[order] * at.previous)
+        # The weight is 1 / (order previous^2). At a root the derivative of log previous is x.
+        log_weights[i] = -log(order * at.previous * at.previous) - 2.0 * (at.log_scale + x * step)
+        log_weights[order - 1 - i] = log_weights[i]
+        nodes[order - 1 - i] = -(x + step)
+        nodes[i] = x + step
+    return status
+
+
+def golub_welsch(int order):
+    """Three rows: the ascending nodes, their log weights, and room for the weights."""
+    result = np.empty((3, order))
+    cdef double[:, ::1] rule = result
+    cdef double[::1] roots = np.empty(order + 1)
+    cdef int status
+    with nogil:
+        status = solve(order, &rule[0, 0], &rule[1, 0], &roots[0])
+    if status:
+        raise ArithmeticError(f"LAPACK found no eigenvalues for order {order}")
+    return result

@@ -1,0 +1,124 @@
+# The engine's Python classes for models. They trust their arguments: the Python layer checks.
+
+
+cdef class Blocks:
+    """The rows of each outcome, as (kernel, table, starts, has trials, spans)."""
+
+    cdef Block* blocks
+    cdef int count, columns, traits
+    cdef Py_ssize_t clusters
+    cdef object arrays
+    cdef readonly bint quadratic
+
+    def __init__(self, arrays):
+        cdef const double[:, ::1] table
+        cdef const int64_t[::1] starts
+        cdef Block* block
+        cdef Py_ssize_t cluster
+        self.arrays, self.quadratic = arrays, True
+        self.blocks = <Block*>malloc(len(arrays) * sizeof(Block))
+        if self.blocks == NULL:
+            raise MemoryError
+        for kernel, table, starts, has_trials, spans in arrays:
+            block = &self.blocks[self.count]
+            set_kernel(block, kernel)
+            block.table, block.stride, block.starts = &table[0, 0], table.shape[1], &starts[0]
+            block.has_trials, block.spans = has_trials, spans
+            block.design = block.table + (1 + block.has_trials) * block.stride
+            block.first_column, block.largest = self.columns, 0
+            self.clusters = starts.shape[0] - 1
+            for cluster in range(self.clusters):
+                block.largest = max(block.largest, block.starts[cluster + 1] - block.starts[cluster])
+            self.columns += block.spans[PREDICTORS]
+            self.traits |= block.traits
+            self.quadratic &= block.traits & QUADRATIC != 0
+            self.count += 1
+
+    def __dealloc__(self):
+        free(self.blocks)
+
+
+cdef double* address(double[:, ::1] array) noexcept:
+    return NULL if array is None else &array[0, 0]
+
+
+cdef class Job:
+    """One evaluation, in chunks of clusters that any number of threads take in turn.
+
+    A chunk's sums have their own place, so the result does not depend on which thread took it.
+    """
+
+    cdef Problem problem
+    cdef tuple owned  # whatever the problem points into
+    cdef const int64_t[::1] chunks
+    cdef double* sums
+    cdef Py_ssize_t sums_size, next_chunk
+    cdef cython.pymutex lock
+
+    def __init__(
+        self, Blocks blocks, Scheme scheme, const double[::1] coefficients,
+        const int64_t[::1] chunks, double[::1] values, double[::1] errors, int8_t[::1] statuses,
+        double[:, ::1] modes,
+    ):
+        cdef Problem* problem = &self.problem
+        self.owned = blocks, scheme, coefficients, values, errors, statuses, modes
+        self.chunks = chunks
+        problem.blocks, problem.block_count = blocks.blocks, blocks.count
+        problem.traits, problem.column_count = blocks.traits, blocks.columns
+        problem.settings, problem.coefficients = scheme.settings, &coefficients[0]
+        problem.values, problem.errors, problem.statuses = &values[0], &errors[0], &statuses[0]
+        problem.modes = address(modes)
+
+    def ask_posterior(self, double[:, ::1] means, double[:, :, ::1] covariances):
+        self.owned += means, covariances
+        self.problem.means, self.problem.covariances = &means[0, 0], &covariances[0, 0, 0]
+
+    def ask_derivatives(
+        self, const int[:, ::1] terms, const double[::1] weights, double[:, ::1] sums,
+        double[:, ::1] scores,
+    ):
+        """`sums` is zero, with a row for each chunk: the gradient, then any information."""
+        cdef Problem* problem = &self.problem
+        self.owned += terms, weights, sums, scores
+        problem.terms, problem.term_count = <const Term*>&terms[0, 0], terms.shape[0]
+        if weights is not None:
+            problem.weights = &weights[0]
+        problem.scores = address(scores)
+        problem.curvature = sums.shape[1] > terms.shape[0]
+        problem.moving = problem.settings.method == ADAPTIVE and not problem.settings.exact
+        self.sums, self.sums_size = &sums[0, 0], sums.shape[1]
+
+    cdef void take_chunks(self, Worker* worker) noexcept nogil:
+        cdef Py_ssize_t chunk
+        while not self.problem.stop:
+            with self.lock:
+                chunk = self.next_chunk
+                self.next_chunk += 1
+            if chunk >= self.chunks.shape[0] - 1:
+                return
+            if self.problem.term_count:
+                worker.moments.gradient = self.sums + chunk * self.sums_size
+                worker.moments.information = worker.moments.gradient + self.problem.term_count
+            integrate_chunk(worker, self.chunks[chunk], self.chunks[chunk + 1])
+
+    def work(self, bint interruptible):
+        """Take chunks until none is left, without the GIL."""
+        cdef Arena arena = Arena(NULL, 0)
+        cdef Worker worker
+        worker.problem, worker.interruptible, worker.interrupted = &self.problem, interruptible, False
+        worker.work = worker.last_poll = 0
+        lay_out_worker(&worker, &arena)
+        allocate(&arena)
+        with nogil:
+            lay_out_worker(&worker, &arena)
+            self.take_chunks(&worker)
+            free(arena.memory)
+        reraise(worker.interrupted)
+
+    def stop(self):
+        self.problem.stop = True
+
+
+cdef int reraise(bint pending) except -1:
+    """Let out the exception that a signal handler has left set."""
+    return -1 if pending else 0

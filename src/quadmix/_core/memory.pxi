@@ -1,0 +1,37 @@
+# Scratch memory: one allocation a thread, carved into arrays on cache-line boundaries.
+# A layout function runs twice: on an empty arena to measure, then on the allocated one.
+
+cdef struct Arena:
+    char* memory
+    size_t used
+
+
+cdef void* carve(Arena* arena, size_t size) noexcept nogil:
+    cdef size_t start = (<size_t>arena.memory + arena.used + 63) & ~<size_t>63
+    arena.used = start - <size_t>arena.memory + size
+    return <void*>start
+
+
+cdef double* carve_doubles(Arena* arena, size_t count) noexcept nogil:
+    return <double*>carve(arena, (count + MAX_LANES) * sizeof(double))
+
+
+cdef int allocate(Arena* arena) except -1:
+    """Allocate what has been measured, and start carving again."""
+    arena.memory = <char*>malloc(arena.used + 64)
+    if arena.memory == NULL:
+        raise MemoryError(f"could not allocate {arena.used:,} bytes of scratch memory")
+    arena.used = 0
+    return 0
+
+
+cdef inline void fill(double* target, double value, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        target[i] = value
+
+
+cdef inline void copy(double* target, const double* source, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        target[i] = source[i]

@@ -1,0 +1,274 @@
+# The score and the observed information, as posterior moments over a cluster's grid.
+#
+# With s the score and H the second derivative at a node, the cluster's score is E[s] (Fisher)
+# and its information is -E[H] - E[s s'] + E[s] E[s]' (Louis). Each term's s is a sum over rows
+# times 1 or an effect, so a row needs only its moments against the monomials 1, u and u u'.
+
+cdef enum:
+    SHEET_NODES = 8 * TILE_NODES
+    GRAM_NODES = 2 * TILE_NODES + MAX_LANES
+
+
+cdef inline int monomial_count(int q) noexcept nogil:
+    return (q + 1) * (q + 2) // 2
+
+
+cdef inline int moment_field(int predictor, int other, int q) noexcept nogil:
+    """The first field with the rows' moments of a second derivative, for predictor <= other."""
+    cdef int extras = SLOPES + q + monomial_count(q)
+    if other == 0:
+        return SLOPES + q
+    if predictor == 0:
+        return extras + (other - 1) * (q + 1)
+    return extras + 2 * (q + 1) + predictor + other - 2
+
+
+cdef inline int pull_field(int predictor, int axis, int q) noexcept nogil:
+    return moment_field(2, 2, q) + 1 + (q + predictor if predictor else axis)
+
+
+cdef inline int derivative_fields(int q) noexcept nogil:
+    return pull_field(2, 0, q) + 1 - (SLOPES + q)
+
+
+cdef void lay_out_moments(Moments* moments, Arena* arena, const Problem* problem) noexcept nogil:
+    cdef size_t q = problem.settings.q, terms = problem.term_count
+    moments.cells = <Cell*>carve(arena, TILE_NODES * sizeof(Cell))
+    moments.roots = <vec*>carve_doubles(arena, TILE_NODES)
+    moments.effects = <vec*>carve_doubles(arena, (q + 1) * TILE_NODES)
+    moments.monomials = <vec*>carve_doubles(arena, monomial_count(q) * TILE_NODES)
+    moments.sheets = <vec*>carve_doubles(arena, SHEETS * SHEET_NODES)
+    moments.column_sums = <vec*>carve_doubles(arena, <size_t>problem.column_count * TILE_NODES)
+    moments.gram = <vec*>carve_doubles(arena, terms * GRAM_NODES)
+    moments.gram_cells = 0
+    moments.score = carve_doubles(arena, terms)
+    moments.batch_scores = carve_doubles(arena, terms * BATCH_CLUSTERS)
+    moments.ascent = carve_doubles(arena, q * (q + 1))
+
+
+cdef inline void weigh_cells(
+    Moments* moments, const Grid* grid, const Tile* tile, double log_integral, double cut, int q
+) noexcept nogil:
+    cdef int cells = 0, line, j, k, other, cell, monomial
+    cdef vec[MAX_EFFECTS + 1] effects
+    cdef vec weight, weighted
+    for line in range(tile.lines):
+        for j in range(tile.registers):
+            moments.cells[cells] = Cell(line, j)
+            cells += lane_max(tile.values[line * tile.registers + j]) > log_integral + cut
+    moments.cell_count = cells
+    effects[0] = splat(1.0)
+    for cell in range(cells):
+        line, j = moments.cells[cell].line, moments.cells[cell].register
+        weight = tile_term(tile, line * tile.registers + j, log_integral)
+        weight = keep(less(splat(1e-250), weight), weight)  # no subnormal products
+        moments.roots[cell] = square_root(weight)
+        for k in range(q):
+            effects[1 + k] = node_offset(tile, line, j, k, q) + grid.centre[k]
+        monomial = 0
+        for k in range(q + 1):
+            moments.effects[k * cells + cell] = effects[k] * moments.roots[cell]
+            weighted = weight * effects[k]
+            for other in range(k, q + 1):
+                moments.monomials[monomial * cells + cell] = weighted * effects[other]
+                monomial += 1
+
+
+cdef inline void add_row_moments(const Moments* moments, const Task* task, int q) noexcept nogil:
+    cdef int cells = moments.cell_count, predictor, other, count
+    cdef const vec* sheet
+    cdef double* out
+    cdef Py_ssize_t i
+    for other in range(1 + extras_of(task.rows.block.traits)):
+        for predictor in range(other + 1):
+            sheet = moments.sheets + curvature_sheet(predictor, other) * task.sheet_stride
+            out = field(task.rows, moment_field(predictor, other, q)) + task.begin
+            count = monomial_count(q) if other == 0 else q + 1 if predictor == 0 else 1
+            for i in range(task.end - task.begin):
+                add_dots(
+                    sheet + i * cells, moments.monomials, cells, cells, 1.0, out + i,
+                    task.rows.stride, count,
+                )
+
+
+cdef inline void sum_rows(Worker* worker, const Grid* grid, int q) noexcept nogil:
+    """Fill the column sums over the tile's cells, and add to the rows' moments."""
+    cdef const Problem* problem = worker.problem
+    cdef Moments* moments = &worker.moments
+    cdef const Block* block
+    cdef int cells = moments.cell_count, b, predictor, strip_rows, column
+    cdef Task task
+    memset(moments.column_sums, 0, <size_t>problem.column_count * cells * sizeof(vec))
+    task.kind, task.strip, task.sheets = STRIP_DERIVATIVES, &worker.strip, moments.sheets
+    task.cells, task.cell_count = moments.cells, cells
+    for b in range(problem.block_count):
+        task.rows, block = &worker.rows[b], &problem.blocks[b]
+        # As many rows as keep the sheets in the first-level cache.
+        strip_rows = STRIP_ROWS if cells * LANES <= 64 else 16 if cells * LANES <= 128 else 8
+        task.end = task.rows.begin
+        while task.end < task.rows.end:
+            task.begin, task.end = task.end, min(task.end + strip_rows, task.rows.end)
+            if must_stop(worker, (task.end - task.begin) * cells * LANES * problem.column_count):
+                return
+            task.sheet_stride = (task.end - task.begin) * cells
+            fill_strip(&worker.strip, task.rows, task.begin, task.end, grid, &worker.tile)
+            block.run(&task)
+            for predictor in range(1 + extras_of(block.traits)):
+                column = block.spans[predictor]
+                add_combinations(
+                    moments.sheets + predictor * task.sheet_stride, task.end - task.begin, cells,
+                    design_column(task.rows, column) + task.begin, block.stride,
+                    moments.column_sums + (block.first_column + column) * cells,
+                    block.spans[predictor + 1] - column,
+                )
+            if problem.curvature:
+                add_row_moments(moments, &task, q)
+
+
+cdef void flush_gram(Moments* moments, int terms) noexcept nogil:
+    add_gram(
+        moments.gram, GRAM_NODES // LANES, terms, moments.gram_cells, -1.0, moments.information
+    )
+    moments.gram_cells = 0
+
+
+cdef void add_node_scores(Moments* moments, const Problem* problem, double weight) noexcept nogil:
+    cdef int cells = moments.cell_count, t, cell
+    cdef double root_weight = sqrt(weight)
+    cdef const Term* term
+    cdef const vec* sums
+    cdef const vec* effects
+    cdef const vec* roots = moments.roots
+    cdef vec* gram
+    cdef vec score, mean
+    if moments.gram_cells + cells > GRAM_NODES // LANES:
+        flush_gram(moments, problem.term_count)
+    for t in range(problem.term_count):
+        term = &problem.terms[t]
+        sums = moments.column_sums + (problem.blocks[term.block].first_column + term.column) * cells
+        gram = moments.gram + <Py_ssize_t>t * (GRAM_NODES // LANES) + moments.gram_cells
+        effects, mean = moments.effects + term.axis * cells, splat(0.0)
+        for cell in range(cells):
+            score = sums[cell] * effects[cell]
+            mean += score * roots[cell]
+            gram[cell] = score * root_weight
+        moments.score[t] += lane_sum(mean)
+    if problem.curvature:
+        moments.gram_cells += cells
+
+
+cdef inline void add_ascent(Moments* moments, const Problem* problem, int q) noexcept nogil:
+    cdef int cells = moments.cell_count, k, column, cell
+    cdef vec* ascent = moments.sheets  # times the root of the weight
+    cdef const vec* sums
+    cdef double coefficient
+    for k in range(q):
+        for cell in range(cells):
+            ascent[cell] = -moments.effects[(1 + k) * cells + cell]
+        for column in range(problem.column_count):
+            coefficient = problem.coefficients[column * (q + 1) + 1 + k]
+            if coefficient != 0.0:
+                sums = moments.column_sums + column * cells
+                for cell in range(cells):
+                    ascent[cell] += coefficient * sums[cell] * moments.roots[cell]
+        add_dots(ascent, moments.effects, cells, cells, 1.0, moments.ascent + k * (q + 1), 1, q + 1)
+
+
+cdef inline void take_moments(
+    Worker* worker, const Grid* grid, double log_integral, double weight, bint tile_is_current,
+    int q,
+) noexcept nogil:
+    cdef const Problem* problem = worker.problem
+    cdef Moments* moments = &worker.moments
+    cdef Py_ssize_t index
+    # Nodes this light change no moment by as much as the rule's own error.
+    cdef double cut = -36.0
+    if problem.settings.method == AUTOMATIC:
+        cut = log(1e-2 * problem.settings.tolerance / (grid.lines * grid.axes[0].count))
+    plan_grid(worker, grid)
+    fill(moments.score, 0.0, problem.term_count)
+    fill(moments.ascent, 0.0, q * (q + 1))
+    for index in range(grid.tiles):
+        if not tile_is_current:
+            evaluate_tile(worker, grid, index)
+        weigh_cells(moments, grid, &worker.tile, log_integral, cut, q)
+        if problem.stop:
+            return
+        if moments.cell_count:
+            sum_rows(worker, grid, q)
+            add_node_scores(moments, problem, weight)
+            if problem.moving:
+                add_ascent(moments, problem, q)
+
+
+cdef inline void add_row_scores(Worker* worker, int q) noexcept nogil:
+    """Add what the cluster's score gets from the constants, and from the motion of the grid."""
+    cdef const Problem* problem = worker.problem
+    cdef const Term* term
+    cdef const Rows* rows
+    cdef const double* column
+    cdef const double* pull
+    cdef int t
+    for t in range(problem.term_count):
+        term = &problem.terms[t]
+        rows = &worker.rows[term.block]
+        column = design_column(rows, term.column) + rows.begin
+        if term.predictor:
+            pull = field(rows, CONSTANT_D1 + term.predictor - 1)
+            worker.moments.score[t] += dot(column, pull + rows.begin, rows.end - rows.begin)
+        if problem.moving:
+            pull = field(rows, pull_field(term.predictor, term.axis, q))
+            worker.moments.score[t] += dot(column, pull + rows.begin, rows.end - rows.begin)
+
+
+cdef void begin_batch_moments(Worker* worker) noexcept nogil:
+    cdef const Problem* problem = worker.problem
+    cdef int q = problem.settings.q, b, name, extras
+    cdef Rows* rows
+    fill(worker.moments.batch_scores, 0.0, problem.term_count * BATCH_CLUSTERS)
+    for b in range(problem.block_count):
+        rows = &worker.rows[b]
+        extras = extras_of(rows.block.traits)
+        for name in range(SLOPES + q, pull_field(0, 0, q) if extras else moment_field(0, 1, q)):
+            fill(field(rows, name), 0.0, rows.count + LANES)
+        for name in range(extras):
+            copy(
+                field(rows, moment_field(1 + name, 1 + name, q)), field(rows, CONSTANT_D2 + name),
+                rows.count,
+            )
+
+
+cdef void end_batch_moments(Worker* worker, Py_ssize_t first, int count) noexcept nogil:
+    """Add -E[H] and E[s] E[s]' to the information, for all the batch's clusters at once."""
+    cdef const Problem* problem = worker.problem
+    cdef int q = problem.settings.q, terms = problem.term_count, t, other, low, high, name, n
+    cdef const Term* left
+    cdef const Term* right
+    cdef Rows* rows
+    cdef double* weighted
+    cdef Py_ssize_t i
+    add_gram(
+        <vec*>worker.moments.batch_scores, BATCH_CLUSTERS // LANES, terms, registers_for(count),
+        1.0, worker.moments.information,
+    )
+    for t in range(terms):
+        left = &problem.terms[t]
+        rows = &worker.rows[left.block]
+        weighted = field(rows, VALUE)  # free once the batch is integrated
+        copy(weighted, design_column(rows, left.column), rows.count)
+        fill(weighted + rows.count, 0.0, LANES)
+        for n in range(count if problem.weights != NULL else 0):
+            for i in range(rows.block.starts[first + n], rows.block.starts[first + n + 1]):
+                weighted[i - rows.origin] *= problem.weights[first + n]
+        for other in range(t, terms):
+            right = &problem.terms[other]
+            if right.block != left.block:
+                break
+            low, high = min(left.axis, right.axis), max(left.axis, right.axis)
+            name = moment_field(left.predictor, right.predictor, q)
+            name += low * (2 * q + 1 - low) // 2 + high
+            worker.moments.information[<Py_ssize_t>t * terms + other] -= triple_dot(
+                weighted, design_column(rows, right.column), field(rows, name), rows.count
+            )
+        if must_stop(worker, rows.count * terms):
+            return

@@ -1,0 +1,26 @@
+# The settings of the rules, as a Python object.
+
+
+cdef class Scheme:
+    """How to integrate: a method, its tolerances, and its rules as (count, nodes, log weights).
+
+    Nodes and log weights have spare entries at the end. Discrete nodes are one row a component.
+    """
+
+    cdef Settings settings
+    cdef object rules
+    cdef readonly double nodes  # about how many an integral takes
+
+    def __init__(
+        self, Method method, int effects, rules, double tolerance, double mode_tolerance, bint exact
+    ):
+        cdef const double[:, ::1] nodes
+        cdef const double[::1] log_weights
+        cdef int rung, count
+        self.rules = rules
+        self.settings.method, self.settings.q, self.settings.exact = method, effects, exact
+        self.settings.tolerance, self.settings.mode_tolerance = tolerance, mode_tolerance
+        for rung, (count, nodes, log_weights) in enumerate(rules):
+            self.settings.rungs[rung] = Axis(count, &nodes[0, 0], &log_weights[0])
+            self.settings.list_stride = nodes.shape[1]
+            self.nodes = power(count, 1 if method == DISCRETE else effects)

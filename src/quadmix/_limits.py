@@ -1,0 +1,11 @@
+"""The sizes past which a request is refused. docs/limits.md lists them for users."""
+
+from ._core import engine
+
+MAX_ORDER = 10_000
+MAX_EFFECTS = engine.LIMITS["effects"]
+MAX_AUTOMATIC_EFFECTS = 8  # beyond this not even orders 5 and 9 fit in a grid
+MAX_GRID_NODES = engine.LIMITS["grid nodes"]  # for one integral; such grids are never stored
+MAX_STORED_ENTRIES = 2**27  # nodes times dimensions of a tensor_grid
+MAX_CATEGORIES = 200
+MAX_PARAMETERS = 2_000

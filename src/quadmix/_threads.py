@@ -1,0 +1,48 @@
+"""One pool of threads for the whole process."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+
+from ._checks import whole_number
+
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _new_pool() -> None:
+    global _pool
+    _pool = ThreadPoolExecutor(max(_CORES, 32), thread_name_prefix="quadmix")
+
+
+_pool: ThreadPoolExecutor
+_new_pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_pool)  # the parent's threads are gone in the child
+
+
+def worker_count(workers: int | None) -> int:
+    return _CORES if workers is None else whole_number("workers", workers)
+
+
+def share(work: Callable[[bool], None], stop: Callable[[], None], threads: int) -> None:
+    """Run `work` on this thread, with the argument True, and on `threads - 1` others.
+
+    Each call takes pieces of one job until none is left, so a helper that never starts is not
+    missed. After any exception `stop` is called, and no helper outlives this function.
+    """
+    if threads <= 1:
+        return work(True)
+    helpers: list[Future[None]] = []
+    try:
+        with suppress(RuntimeError):  # the pool takes no work once the main thread has ended
+            for _ in range(threads - 1):
+                helpers.append(_pool.submit(work, False))
+        work(True)
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    except BaseException:
+        stop()
+        wait([helper for helper in helpers if not helper.cancel()])
+        raise

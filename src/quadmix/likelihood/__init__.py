@@ -1,0 +1,1 @@
+"""Families, prepared outcomes, and the marginal likelihood of clustered data."""

@@ -1,0 +1,223 @@
+"""Laws of a vector of visits given the effects: built-in families, or the user's functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._checks import (
+    Booleans,
+    Floats,
+    Immutable,
+    Integers,
+    by_row,
+    columns,
+    finite,
+    one_of,
+    read_only,
+)
+from ..quadrature.factors import log_values
+from ..quadrature.mixing import Discrete
+from ..quadrature.schemes import check_options
+from .families import Conditions, Family, find_family
+from .likelihood import Likelihood
+from .marginal import known_outcome
+from .outcomes import Outcome
+
+SUPPORTS = ("real", "positive", "unit", "counts")
+Support = str | Floats | None  # one of SUPPORTS, the values themselves, or unknown
+_NO_EFFECT = Discrete([0.0], [1.0])
+
+
+def typical_value(support: Support) -> float:
+    if isinstance(support, np.ndarray):
+        return float(support[0])
+    return {"positive": 1.0, "unit": 0.5}.get(support or "", 0.0)
+
+
+class Conditional(Immutable):
+    """Visits that are independent given the effects b, from a built-in family.
+
+    The linear predictor of visit j is ``eta[j] + z[j] . b``.
+
+    Parameters
+    ----------
+    family : str
+    eta : float or array_like of shape (visits,)
+    z : float or array_like of shape (visits, q)
+        The loadings of each visit on the effects. A number, or a vector by visit, serves when
+        there is one effect.
+    link, trials, dispersion, zero_probability, thresholds
+        As in `marginal_loglik`, with visits for rows.
+    """
+
+    family: Family
+    visits: int
+    eta: Floats
+    z: Floats
+    _options: dict[str, Any]
+
+    def __init__(
+        self,
+        family: str,
+        eta: ArrayLike = 0.0,
+        z: ArrayLike = 1.0,
+        *,
+        link: str | None = None,
+        trials: ArrayLike | None = None,
+        dispersion: float | None = None,
+        zero_probability: ArrayLike | None = None,
+        thresholds: ArrayLike | None = None,
+    ) -> None:
+        kind, fixed, loadings = find_family(family, link), finite("eta", eta), finite("z", z)
+        visits = next((len(array) for array in (fixed, loadings) if array.ndim), 1)
+        if loadings.ndim and len(loadings) != visits or visits == 0:
+            raise ValueError(
+                f"z has shape {loadings.shape}, but needs a row for each visit of eta ({visits})"
+            )
+        options = {
+            name: None if value is None else read_only(by_row(name, value, visits).copy())
+            for name, value in (("trials", trials), ("zero_probability", zero_probability))
+        }
+        self._set(
+            family=kind,
+            visits=visits,
+            eta=read_only(by_row("eta", fixed, visits).copy()),
+            z=read_only(
+                columns("z", loadings if loadings.ndim else np.full(visits, z), visits).copy()
+            ),
+            _options={
+                **options,
+                "dispersion": dispersion,
+                "thresholds": None
+                if thresholds is None
+                else finite("thresholds", thresholds).flatten(),
+            },
+        )
+        # Evaluating once has the options checked where they are given.
+        everything = np.ones((1, visits), dtype=bool)
+        self.log_terms(np.zeros((1, self.z.shape[1])), kind.example * everything, everything)
+
+    @property
+    def supports(self) -> list[Support]:
+        """What each visit can be."""
+        trials, thresholds = self._options["trials"], self._options["thresholds"]
+        if thresholds is not None:
+            return [np.arange(1.0, len(thresholds) + 2)] * self.visits
+        if self.family.support == "trials":
+            return [
+                np.arange(n + 1.0)
+                for n in np.broadcast_to(1 if trials is None else trials, self.visits)
+            ]
+        return [self.family.support] * self.visits
+
+    def __repr__(self) -> str:
+        return f"<Conditional: {self.family.name} ({self.family.link}), {self.visits} visits>"
+
+    def rows(
+        self, values: Floats, counted: Booleans, effects: Floats | None = None
+    ) -> tuple[Outcome, dict[str, Any]]:
+        """The counted entries, with each vector as a cluster; given the effects, if any."""
+        vectors, visits = np.divmod(np.flatnonzero(counted), self.visits)
+        options = {
+            name: value[visits] if name in ("trials", "zero_probability") else value
+            for name, value in self._options.items()
+            if value is not None
+        }
+        eta, z = self.eta[visits], self.z[visits]
+        if effects is not None:
+            eta, z = eta + np.einsum("nk,nk->n", z, effects[vectors]), np.zeros((len(z), 1))
+        return known_outcome(
+            values[counted], eta, z, vectors, self.family.name, self.family.link, **options
+        )
+
+    def check_values(self, values: Floats, counted: Booleans) -> None:
+        """Refuse what is outside the support, naming its row and visit."""
+        values = np.where(counted, values, self.family.example)
+        self.family.check_support(values, self._options["trials"])
+
+    def log_terms(
+        self, effects: Floats, values: Floats, counted: Booleans, owners: Integers | None = None
+    ) -> Floats:
+        """The log density of the counted entries of each row of values, at that row of effects."""
+        result = np.zeros(len(values))
+        if counted.any():
+            outcome, fields = self.rows(values, counted, effects)
+            model = Likelihood(outcome)
+            options = check_options("auto", True, None)
+            result[model.groups] = model._bare_integrals(fields, _NO_EFFECT, options, 1).values
+        return result
+
+    def sample(self, effects: Floats, rng: np.random.Generator) -> Floats:
+        draws = self.family.sample(Conditions(self.eta + effects @ self.z.T, **self._options), rng)
+        return np.asarray(draws, dtype=np.float64)
+
+
+class CustomConditional(Immutable):
+    """A law of the visits given the effects, from the user's functions.
+
+    Parameters
+    ----------
+    log_density : callable
+        ``log_density(b, y)`` gets effects of shape (points, q) and values of shape
+        (points, visits). For visits that are independent given b it returns a term for each,
+        of shape (points, visits); otherwise the log density of the vector, of shape (points,).
+        Leaving out the unobserved visits needs the first form.
+    support : {"real", "positive", "unit", "counts"} or sequence of numbers, optional
+        What one visit can be. `SharedEffectLaw.check` needs it for the outcome.
+    sample : callable, optional
+        ``sample(b, rng)`` draws an array (points, visits). Simulation needs it, unless the support
+        is a list of values.
+    """
+
+    support: Support
+    _log_density: Callable[[Floats, Floats], ArrayLike]
+    _sample: Callable[[Floats, np.random.Generator], ArrayLike] | None
+
+    def __init__(
+        self,
+        log_density: Callable[[Floats, Floats], ArrayLike],
+        *,
+        support: str | ArrayLike | None = None,
+        sample: Callable[[Floats, np.random.Generator], ArrayLike] | None = None,
+    ) -> None:
+        if not callable(log_density) or not (sample is None or callable(sample)):
+            raise TypeError("log_density and sample must be functions")
+        checked: Support = None
+        if isinstance(support, str):
+            checked = one_of("support", support, SUPPORTS)
+        elif support is not None:
+            checked = read_only(np.unique(finite("support", support)))
+        self._set(support=checked, _log_density=log_density, _sample=sample)
+
+    def check_values(self, values: Floats, counted: Booleans) -> None:
+        """The function itself says what is possible."""
+
+    def terms(self, effects: Floats, values: Floats, owners: Integers | None = None) -> Floats:
+        """An array (points, visits), or (points, 1) if the visits are not independent."""
+        name = f"the conditional law {getattr(self._log_density, '__name__', '')}".rstrip()
+        owners = np.arange(len(values)) if owners is None else owners
+        return log_values(
+            name, self._log_density(effects, values), effects, owners, values.shape[1]
+        )
+
+    def log_terms(
+        self, effects: Floats, values: Floats, counted: Booleans, owners: Integers | None = None
+    ) -> Floats:
+        """The entries that are not counted must still hold values that the function can take."""
+        terms = self.terms(effects, values, owners)
+        if counted.all():
+            return terms[:, 0] if terms.shape[1] == 1 else terms.sum(axis=1)
+        if terms.shape != counted.shape:
+            raise ValueError(
+                "to leave out unobserved visits, the outcome's function must return one term for "
+                "each visit, of shape (points, visits)"
+            )
+        total: Floats = np.where(counted, terms, 0.0).sum(axis=1)
+        return total
+
+    def sample(self, effects: Floats, rng: np.random.Generator) -> Floats | None:
+        return (
+            None if self._sample is None else finite("sample(b, rng)", self._sample(effects, rng))
+        )

@@ -1,0 +1,269 @@
+"""The families: their support, their options, and how to start from and draw from them.
+
+The log densities are the engine's kernels, named ``{family}_{link}``.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import expit, logit, ndtr, ndtri
+
+from .._checks import Floats, one_of, require
+
+LARGEST_COUNT = 2.0**53
+DISPERSION_RANGE = (1e-40, 1e40)
+
+
+@dataclass(frozen=True)
+class Link:
+    apply: Callable[[Any], Any]
+    invert: Callable[[Any], Any]
+
+
+LINKS = {
+    "identity": Link(np.asarray, np.asarray),
+    "log": Link(np.log, np.exp),
+    "logit": Link(logit, expit),
+    "probit": Link(ndtri, ndtr),
+    "cloglog": Link(lambda p: np.log(-np.log1p(-p)), lambda eta: -np.expm1(-np.exp(eta))),
+}
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """All that the law of a response depends on besides its family."""
+
+    eta: Floats
+    trials: Any = None
+    dispersion: Any = None
+    thresholds: Any = None
+    zero_probability: Any = None
+
+
+def require_counts(name: str, values: Floats, least: int, rule: str) -> None:
+    valid = (values >= least) & (values <= LARGEST_COUNT) & (values == np.floor(values))
+    require(valid, name, values, rule)
+
+
+@dataclass(frozen=True)
+class Family:
+    """A family with its link."""
+
+    link: str
+
+    name: ClassVar[str]
+    links: ClassVar[tuple[str, ...]]  # the default first
+    options: ClassVar[tuple[str, ...]] = ()
+    dispersion_name: ClassVar[str | None] = None
+    support: ClassVar[str]  # "real", "positive", "unit", "counts", "trials" or "categories"
+    example: ClassVar[float] = 0.0  # a response that is always possible
+
+    @property
+    def kernel(self) -> str:
+        return f"{self.name}_{self.link}"
+
+    def mean(self, eta: Floats) -> Any:
+        return LINKS[self.link].invert(eta)
+
+    def check_option(self, option: str, value: Any, name: str | None = None) -> None:
+        """Refuse an option that the family lacks, and the absence of one that it needs."""
+        if value is None and option in self.options:
+            meaning = f" (its {self.dispersion_name})" if option == "dispersion" else ""
+            raise ValueError(f"the {self.name} family needs {name or option}{meaning}")
+        if value is not None and option not in self.options:
+            takers = ", ".join(f.name for f in FAMILIES.values() if option in f.options)
+            raise ValueError(
+                f"the {self.name} family has no {name or option}; leave it out, or use one of: "
+                f"{takers}"
+            )
+
+    def check_support(self, y: Floats, trials: Floats | None) -> None:
+        raise NotImplementedError
+
+    def rough_eta(self, y: Floats, trials: Floats | None) -> Floats:
+        """A finite linear predictor near each response, from which a fit can start."""
+        eta: Floats = LINKS[self.link].apply(y)
+        return eta
+
+    def rough_dispersion(self, residual_variance: float) -> float:
+        """A starting value, from the variance of rough_eta about a fit."""
+        return 1.0
+
+    def saturation(self, y: Floats, trials: Floats | None) -> Floats | None:
+        """+1 or -1 for rows that are ever likelier as eta rises or falls, and 0 for the rest."""
+        return None
+
+    def sample(self, at: Conditions, rng: np.random.Generator) -> Any:
+        raise NotImplementedError
+
+
+class Binomial(Family):
+    name = "binomial"
+    links = ("logit", "probit", "cloglog")
+    support = "trials"
+    options: ClassVar[tuple[str, ...]] = ("trials",)
+
+    def check_support(self, y: Floats, trials: Floats | None) -> None:
+        require_counts("y", y, 0, "a binomial response is a count of successes, not a proportion")
+        require(y <= (1 if trials is None else trials), "y", y, "it cannot exceed the row's trials")
+
+    def rough_eta(self, y: Floats, trials: Floats | None) -> Floats:
+        return super().rough_eta((y + 0.2) / (1.4 if trials is None else trials + 0.4), None)
+
+    def saturation(self, y: Floats, trials: Floats | None) -> Floats | None:
+        return np.subtract(y == (1 if trials is None else trials), y == 0, dtype=float)
+
+    def sample(self, at: Conditions, rng: np.random.Generator) -> Any:
+        trials = 1 if at.trials is None else at.trials.astype(np.int64)
+        return rng.binomial(trials, self.mean(at.eta))
+
+
+class Bernoulli(Binomial):
+    name = "bernoulli"
+    options = ()
+
+    def check_support(self, y: Floats, trials: Floats | None) -> None:
+        rule = "a bernoulli response is 0 or 1; recode it, or use the binomial family with trials"
+        require((y == 0) | (y == 1), "y", y, rule)
+
+
+class Poisson(Family):
+    name = "poisson"
+    support = "counts"
+    links = ("log",)
+
+    def check_support(self, y: Floats, trials: Floats | None) -> None:
+        require_counts("y", y, 0, f"a {self.name} response is a whole number from 0 to 2^53")
+
+    def rough_eta(self, y: Floats, trials: Floats | None) -> Floats:
+        return np.log(y + 0.5)
+
+    def saturation(self, y: Floats, trials: Floats | None) -> Floats | None:
+        return -1.0 * (y == 0)
+
+    def sample(self, at: Conditions, rng: np.random.Generator) -> Any:
+        mean = self.mean(at.eta)
+        if at.dispersion is not None:
+            mean = rng.gamma(at.dispersion, mean / at.dispersion)
+        counts = rng.poisson(mean)
+        if at.zero_probability is None:
+            return counts
+        return counts * (rng.random(counts.shape) >= at.zero_probability)
+
+
+class NegativeBinomial(Poisson):
+    name = "negative_binomial"
+    options: ClassVar[tuple[str, ...]] = ("dispersion",)
+    dispersion_name = "theta"
+
+    def rough_dispersion(self, residual_variance: float) -> float:
+        return 2.0
+
+
+class ZeroInflatedPoisson(Poisson):
+    name = "zero_inflated_poisson"
+    options = ("zero_probability",)
+
+
+class ZeroInflatedNegativeBinomial(NegativeBinomial):
+    name = "zero_inflated_negative_binomial"
+    options = ("dispersion", "zero_probability")
+
+
+class Gaussian(Family):
+    name = "gaussian"
+    links = ("identity",)
+    options = ("dispersion",)
+    dispersion_name = "sigma"
+    support = "real"
+
+    def check_support(self, y: Floats, trials: Floats | None) -> None:
+        pass
+
+    def rough_dispersion(self, residual_variance: float) -> float:
+        return float(np.sqrt(residual_variance))
+
+    def sample(self, at: Conditions, rng: np.random.Generator) -> Any:
+        return rng.normal(at.eta, at.dispersion)
+
+
+class Gamma(Family):
+    name = "gamma"
+    links = ("log",)
+    options = ("dispersion",)
+    dispersion_name = "shape"
+    support, example = "positive", 1.0
+
+    def check_support(self, y: Floats, trials: Floats | None) -> None:
+        require(y >= 1e-300, "y", y, "a gamma response is positive (at least 1e-300)")
+
+    def rough_dispersion(self, residual_variance: float) -> float:
+        return 1 / residual_variance + 0.5
+
+    def sample(self, at: Conditions, rng: np.random.Generator) -> Any:
+        return np.maximum(rng.gamma(at.dispersion, self.mean(at.eta) / at.dispersion), 1e-300)
+
+
+class Beta(Family):
+    name = "beta"
+    links = ("logit",)
+    options = ("dispersion",)
+    dispersion_name = "phi"
+    support, example = "unit", 0.5
+
+    def check_support(self, y: Floats, trials: Floats | None) -> None:
+        require((y >= 1e-300) & (y < 1), "y", y, "a beta response lies strictly between 0 and 1")
+
+    def rough_dispersion(self, residual_variance: float) -> float:
+        return 4 / residual_variance + 1
+
+    def sample(self, at: Conditions, rng: np.random.Generator) -> Any:
+        draws = rng.beta(at.dispersion * expit(at.eta), at.dispersion * expit(-at.eta))
+        return np.clip(draws, 1e-300, np.nextafter(1, 0))
+
+
+class Ordinal(Family):
+    name = "ordinal"
+    links = ("logit", "probit")
+    options = ("thresholds",)
+    support, example = "categories", 1.0
+
+    def check_support(self, y: Floats, trials: Floats | None) -> None:
+        require_counts("y", y, 1, "an ordinal response numbers its categories 1, 2, 3, ...")
+
+    def rough_eta(self, y: Floats, trials: Floats | None) -> Floats:
+        counts = np.bincount(y.astype(np.intp))
+        return super().rough_eta(((counts.cumsum() - counts / 2) / len(y))[y.astype(np.intp)], None)
+
+    def saturation(self, y: Floats, trials: Floats | None) -> Floats | None:
+        return np.subtract(y == y.max(), y == 1, dtype=float)
+
+    def sample(self, at: Conditions, rng: np.random.Generator) -> Any:
+        latent = at.eta + LINKS[self.link].apply(rng.random(at.eta.shape))
+        return 1 + np.searchsorted(at.thresholds, latent)
+
+
+FAMILIES: dict[str, type[Family]] = {
+    family.name: family
+    for family in (
+        Bernoulli,
+        Binomial,
+        Poisson,
+        NegativeBinomial,
+        Gaussian,
+        Gamma,
+        Beta,
+        Ordinal,
+        ZeroInflatedPoisson,
+        ZeroInflatedNegativeBinomial,
+    )
+}
+
+
+def find_family(name: str, link: str | None) -> Family:
+    family = FAMILIES[one_of("family", name, FAMILIES)]
+    if link is None:
+        return family(family.links[0])
+    return family(one_of(f"link, for the {name} family,", link, family.links))

@@ -1,0 +1,97 @@
+"""Cluster ids of any ordinary type."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._checks import Integers, is_missing, read_only, require
+from .._core.clustering import counting_order, number_objects, run_starts
+
+_MISSING = "every row needs a cluster id; drop the row or give it one"
+
+
+@dataclass(frozen=True, eq=False)
+class Clusters:
+    """The sorted ids; the order that sorts the rows, if they need one; each cluster's start."""
+
+    labels: NDArray[Any]
+    order: Integers | None
+    starts: Integers
+
+
+def find_clusters(groups: Any, rows: int) -> Clusters:
+    ids = _id_array(groups)
+    if ids.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"groups has shape {ids.shape}, but needs one id for each row ({rows})")
+    ids = ids.reshape(rows)
+    codes, order = _ascending_codes(ids), None
+    if (starts := run_starts(codes)) is None:
+        least, span = codes.min(), int(codes.max()) - int(codes.min()) + 1
+        if span <= 4 * rows:
+            order = counting_order(codes - least, span)
+        else:
+            order = np.argsort(codes, kind="stable")
+        starts = run_starts(codes[order])
+        assert starts is not None
+    first_rows = starts[:-1] if order is None else order[starts[:-1]]
+    return Clusters(read_only(ids[first_rows]), order, starts)
+
+
+def _id_array(groups: Any) -> NDArray[Any]:
+    if isinstance(groups, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(groups), np.array(None), groups.data.astype(object))
+    if isinstance(groups, list | tuple):
+        # NumPy would turn mixed types, NaN among them, into text, and tuples into a matrix.
+        kinds = set(map(type, groups))
+        if len(kinds) > 1 or any(issubclass(kind, tuple | str) for kind in kinds):
+            return np.fromiter(groups, dtype=object, count=len(groups))
+    return np.asarray(groups)
+
+
+def _ascending_codes(ids: NDArray[Any]) -> Integers:
+    """Integers that sort and compare as the ids do."""
+    if np.can_cast(ids.dtype, np.int64):
+        return ids.astype(np.int64, copy=False)
+    if ids.dtype.kind in "ufmM":
+        require(ids == ids, "groups", ids, _MISSING)
+        return np.unique(ids, return_inverse=True)[1].astype(np.int64, copy=False)
+    try:
+        codes, distinct = number_objects(ids.astype(object))
+    except TypeError as error:
+        raise TypeError(f"groups must hold numbers, text, dates or tuples: {error}") from None
+    kinds = set(map(type, distinct))
+    if kinds != {str}:
+        require(~np.array([is_missing(each) for each in distinct])[codes], "groups", ids, _MISSING)
+    ranks = np.empty(len(distinct), dtype=np.int64)
+    try:
+        ranks[sorted(range(len(distinct)), key=distinct.__getitem__)] = np.arange(len(distinct))
+    except TypeError:
+        names = " and ".join(sorted(kind.__name__ for kind in kinds))
+        raise TypeError(
+            f"groups holds ids that cannot be compared ({names}), so it is unclear which are the "
+            "same cluster; convert them to one type"
+        ) from None
+    return ranks[codes]
+
+
+def join_clusters(each: Sequence[Clusters]) -> tuple[NDArray[Any], list[Integers]]:
+    """The ids in any of several outcomes, and each outcome's starts for all of them."""
+    if len(each) == 1:
+        return each[0].labels, [each[0].starts]
+    # Left to itself NumPy would join numbers to text as text, and large integers as floats.
+    alike = len({clusters.labels.dtype.kind for clusters in each}) == 1
+    ids = np.concatenate([c.labels if alike else c.labels.astype(object) for c in each])
+    joined = find_clusters(ids, len(ids))
+    places = np.repeat(np.arange(len(joined.labels)), np.diff(joined.starts))
+    if joined.order is not None:
+        places[joined.order] = places.copy()
+    starts, done = [], 0
+    for clusters in each:
+        sizes = np.zeros(len(joined.labels) + 1, dtype=np.int64)
+        sizes[1 + places[done : done + len(clusters.labels)]] = np.diff(clusters.starts)
+        starts.append(sizes.cumsum())
+        done += len(clusters.labels)
+    return joined.labels, starts

@@ -1,0 +1,248 @@
+"""Checks that a shared-effect law is a probability law, and that its values can be trusted."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, log_expit
+
+from .._checks import Floats, Integers, real_number
+from ..quadrature.integrals import Integrals
+from ..quadrature.marginalize import integrate_factors
+from ..quadrature.mixing import Discrete, Mixing, Normal
+from ..quadrature.schemes import Options
+from .parts import Part, Vectors
+
+Integrate = Callable[[dict[str, Vectors], Options], Integrals]
+_MOST_LISTED = 2**16
+_MOST_COUNTS = 2**20
+
+
+class Check(NamedTuple):
+    """One check: `miss` is how far it was off, and `detail` says what was computed."""
+
+    name: str
+    passed: bool
+    miss: float
+    detail: str
+
+
+@dataclass(frozen=True)
+class LawCheck:
+    """The result of `SharedEffectLaw.check`. It is true if every check passed.
+
+    Attributes
+    ----------
+    kind : {"density", "mass"}
+        What f(y, r) is: a density in y, in inverse units of y, or a probability.
+    checks : tuple of Check
+    """
+
+    kind: str
+    checks: tuple[Check, ...]
+
+    @property
+    def failed(self) -> tuple[str, ...]:
+        """The names of the checks that failed."""
+        return tuple(check.name for check in self.checks if not check.passed)
+
+    def __bool__(self) -> bool:
+        return not self.failed
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{'ok' if passed else 'FAILED':6} {name:13} off by {miss:7.1e}  {detail}"
+            for name, passed, miss, detail in self.checks
+        ]
+        return "\n".join([f"f(y, r) is a probability {self.kind}", *lines])
+
+
+def check_law(
+    outcome: Part,
+    response: Part,
+    mixing: Mixing,
+    integrate: Integrate,
+    options: Options,
+    tol: float,
+) -> LawCheck:
+    tol = real_number("tol", tol, 1e-12, 0.1)
+    support = outcome.supports[0]
+    if support is None:
+        raise ValueError(
+            "to be checked the outcome needs its support: pass CustomConditional(function, "
+            "support=...), with 'real', 'positive', 'unit', 'counts' or a list of values"
+        )
+    checker = _Checker(outcome, response, mixing, integrate, Options(None, True, tol / 100))
+    with np.errstate(all="ignore"):
+        findings = {
+            "mixing law": checker.mixing_law(),
+            "outcome law": checker.conditional_law(outcome),
+            "response law": checker.conditional_law(response),
+            "normalisation": checker.normalisation(),
+            "stability": checker.stability(options),
+        }
+    checks = (Check(name, miss <= tol, miss, detail) for name, (miss, detail) in findings.items())
+    discrete = not isinstance(support, str) or support == "counts"
+    return LawCheck("mass" if discrete else "density", tuple(checks))
+
+
+def _from_one(totals: Floats) -> float:
+    return float(abs(totals - 1).max())
+
+
+class _Checker:
+    def __init__(
+        self, outcome: Part, response: Part, mixing: Mixing, integrate: Integrate, fine: Options
+    ) -> None:
+        self.outcome, self.response, self.mixing = outcome, response, mixing
+        self.integrate, self.fine = integrate, fine
+        self.rng = np.random.default_rng(0)
+        self.effects = (
+            mixing.points if isinstance(mixing, Discrete) else mixing.sample(12, self.rng)
+        )
+        self.seen: list[Floats] = []  # outcomes that hold mass, at which to test the stability
+
+    def mixing_law(self) -> tuple[float, str]:
+        found = integrate_factors(lambda b, _: np.zeros(len(b)), 1, self.mixing, self.fine, 1)
+        return _from_one(np.exp(found.values)), "its total mass"
+
+    def _can_list(self, part: Part, times: int = 1) -> bool:
+        return part.listing_size * times <= _MOST_LISTED
+
+    def _margins(self, part: Part) -> Iterator[int]:
+        if not part.has_independent_visits(self.effects[:1]):
+            raise ValueError(
+                f"the {part.name} has too many values to list, so to be checked its function must "
+                "return one term for each visit, of shape (points, visits)"
+            )
+        return iter(range(part.visits))
+
+    def conditional_law(self, part: Part) -> tuple[float, str]:
+        where = f"at {len(self.effects)} values of the effects"
+        if self._can_list(part):
+            totals = part.table(self.effects, part.vectors(part.listing())).sum(axis=1)
+            return _from_one(totals), f"the sum over all vectors, {where}"
+        misses = []
+        for visit in self._margins(part):
+
+            def log_density(values: Floats, owners: Integers, visit: int = visit) -> Floats:
+                vectors = part.single_visit(values, visit)
+                return part.log_density(self.effects[owners], vectors, np.arange(len(values)))
+
+            totals = self._totals(part, visit, log_density, len(self.effects))
+            misses.append(_from_one(totals))
+        return max(misses), f"the total for each visit, {where}"
+
+    def normalisation(self) -> tuple[float, str]:
+        outcome, response = self.outcome, self.response
+        misses, details = [], []
+        if self._can_list(response):
+            patterns = response.listing()
+            if self._can_list(outcome, len(patterns)):
+                y = outcome.listing()
+                data = {
+                    "outcome": outcome.vectors(np.repeat(y, len(patterns), axis=0)),
+                    "response": response.vectors(np.tile(patterns, (len(y), 1))),
+                }
+                total = np.exp(self.integrate(data, self.fine).values).sum()
+                return _from_one(total), "the sum of f(y, r) over all outcomes and patterns"
+            found = self.integrate({"response": response.vectors(patterns)}, self.fine)
+            misses.append(_from_one(np.exp(found.values).sum()))
+            details.append("the sum of P(r)")
+        if self._can_list(outcome):
+            found = self.integrate({"outcome": outcome.vectors(outcome.listing())}, self.fine)
+            total = np.exp(found.values).sum()
+            return max([*misses, _from_one(total)]), " and ".join([*details, "the sum of f(y)"])
+        for visit in self._margins(outcome):
+
+            def log_density(values: Floats, _: Integers, visit: int = visit) -> Floats:
+                return self.integrate(
+                    {"outcome": outcome.single_visit(values, visit)}, self.fine
+                ).values
+
+            misses.append(_from_one(self._totals(outcome, visit, log_density, 1)))
+        return max(misses), " and ".join([*details, "the total of each visit's f(y)"])
+
+    def stability(self, options: Options) -> tuple[float, str]:
+        """Compare the law's own rule with a finer one, at values drawn from the law."""
+        count = len(self.effects)
+        if self.seen:
+            y = np.column_stack(self.seen[: self.outcome.visits])
+        else:
+            y = self.rng.choice(self.outcome.listing(), count)
+        r = (self.rng.random((count, self.response.visits)) < 0.7).astype(float)
+        if self.response.monotone:
+            r = np.minimum.accumulate(r, axis=1)
+        data = {"outcome": self.outcome.vectors(y), "response": self.response.vectors(r)}
+        own, fine = self.integrate(data, options), self.integrate(data, self.fine)
+        possible = (own.values > -np.inf) | (fine.values > -np.inf)
+        miss = (abs(own.values - fine.values) + fine.errors)[possible].max(initial=0)
+        return float(miss), f"log f(y, r) under a finer rule, at {count} points"
+
+    def _totals(
+        self, part: Part, visit: int, log_density: Callable[[Floats, Integers], Floats], count: int
+    ) -> Floats:
+        """The total over one visit's support of each of `count` densities."""
+        support = part.supports[visit]
+        assert support is not None
+        if isinstance(support, str) and support != "counts":
+            totals, centres = _integrate_over(support, log_density, count, self.fine)
+        else:
+            totals, centres = _sum_over(support, log_density, count, self.fine)
+        if part is self.outcome:
+            self.seen.append(centres)
+        return totals
+
+
+def _sum_over(
+    support: str | Floats,
+    log_density: Callable[[Floats, Integers], Floats],
+    count: int,
+    fine: Options,
+) -> tuple[Floats, Floats]:
+    """The totals, and the likeliest value of each. Counts are added in ever longer blocks."""
+    assert fine.tol is not None
+    totals, best, likeliest = np.zeros(count), np.full(count, -1.0), np.zeros(count)
+    values = np.arange(64.0) if isinstance(support, str) else support
+    active = np.arange(count)
+    while len(active) and values[0] < _MOST_COUNTS:
+        logs = log_density(np.tile(values, len(active)), np.repeat(active, len(values)))
+        masses = np.exp(logs).reshape(len(active), -1)
+        totals[active] += masses.sum(axis=1)
+        better = masses.max(axis=1) > best[active]
+        best[active[better]] = masses.max(axis=1)[better]
+        likeliest[active[better]] = values[masses.argmax(axis=1)][better]
+        if not isinstance(support, str):
+            break
+        active = active[masses.sum(axis=1) >= 10 * fine.tol * totals[active]]
+        values = np.arange(values[-1] + 1, 2 * values[-1] + 2)
+    return totals, likeliest
+
+
+def _integrate_over(
+    support: str, log_density: Callable[[Floats, Integers], Floats], count: int, fine: Options
+) -> tuple[Floats, Floats]:
+    """The integrals, and a central value of each. A map to the line makes the tails light."""
+    spread = 4.0
+
+    def place(t: Floats) -> tuple[Floats, Floats]:
+        if support == "real":
+            return np.sinh(t), np.log(np.cosh(t))
+        if support == "positive":
+            return np.exp(t), t
+        return expit(t), log_expit(t) + log_expit(-t)
+
+    low, high = {"real": (-50, 50), "positive": (-690, 100), "unit": (-690, 36)}[support]
+
+    def integrand(points: Floats, owners: Integers) -> Floats:
+        t, logs = points[:, 0], np.full(len(points), -np.inf)
+        if (inside := (t > low) & (t < high)).any():
+            values, log_stretch = place(t[inside])
+            logs[inside] = log_density(values, owners[inside]) + log_stretch
+        # Divide by the normal density over which the engine integrates.
+        return logs + 0.5 * (t / spread) ** 2 + np.log(spread * np.sqrt(2 * np.pi))
+
+    found = integrate_factors(integrand, count, Normal(0, spread**2), fine, 1, posterior=True)
+    assert found.means is not None
+    return np.exp(found.values), place(np.nan_to_num(found.means[:, 0]))[0]

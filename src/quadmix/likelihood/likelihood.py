@@ -1,0 +1,343 @@
+"""The marginal likelihood of one or several outcomes that share their random effects."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .._checks import Floats, Immutable, flag, one_of, read_only, require, vector
+from .._threads import worker_count
+from ..quadrature.integrals import Integrals, integrate, report_misses
+from ..quadrature.mixing import Component, Mixing, Normal, NormalMixture
+from ..quadrature.schemes import Options, Order, check_options, scheme_for
+from .calculus import Calculus
+from .groups import join_clusters
+from .integrator import Integrator
+from .layout import Layout
+from .outcomes import Outcome
+from .parameters import Parameters, mixing_of
+from .results import Derivatives, Loglik, OrderStudy, Posterior
+from .vectors import FlatVector
+
+Covariance = str | Sequence[Sequence[int]]
+_STUDY_ORDERS = (1, 3, 5, 7, 9, 11, 15, 21, 25, 35, 51)
+_STUDY_NODES = 100_000
+
+
+class Likelihood(Immutable):
+    """All of Model but fitting; see there for the arguments."""
+
+    groups: NDArray[Any]
+    effect_names: tuple[str, ...]
+    weights: Floats | None
+    _layout: Layout
+    _integrator: Integrator
+    _blocks: tuple[tuple[int, ...], ...]
+
+    def __init__(
+        self,
+        outcomes: Outcome | Mapping[str, Outcome],
+        *,
+        weights: ArrayLike | Mapping[Any, float] | None = None,
+        covariance: Covariance = "full",
+    ) -> None:
+        named = _named_outcomes(outcomes)
+        effects = _shared_effects(named)
+        groups, starts = join_clusters([outcome.clusters for outcome in named.values()])
+        by_cluster = None if weights is None else _cluster_weights(weights, groups)
+        self._set(
+            groups=groups,
+            effect_names=effects,
+            weights=by_cluster,
+            _layout=Layout(named, effects),
+            _integrator=Integrator(list(named.values()), starts, by_cluster),
+            _blocks=_covariance_blocks(covariance, len(effects)),
+        )
+
+    def __repr__(self) -> str:
+        families = " and ".join(outcome.family.name for outcome in self._layout.outcomes.values())
+        return (
+            f"<{type(self).__name__}: {families}, {self._integrator.rows:,} rows in "
+            f"{len(self.groups):,} clusters, effects {', '.join(self.effect_names)}>"
+        )
+
+    @cached_property
+    def _vector(self) -> FlatVector:
+        return FlatVector(self._layout, self._blocks)
+
+    @cached_property
+    def _calculus(self) -> Calculus:
+        return Calculus(self._vector, self._integrator)
+
+    @property
+    def parameter_names(self) -> tuple[str, ...]:
+        """The names of the entries of the flat vector."""
+        return self._vector.names
+
+    def to_vector(self, params: Parameters) -> Floats:
+        """The parameters as a flat vector, in which every real value is a valid model."""
+        return self._flat(params)
+
+    def from_vector(self, vector: ArrayLike) -> Parameters:
+        """The inverse of `to_vector`."""
+        return self._vector.unpack(self._flat(vector))
+
+    def _flat(self, params: Parameters | ArrayLike) -> Floats:
+        if isinstance(params, Parameters):
+            return self._vector.pack(params)
+        if isinstance(params, Mapping):
+            raise TypeError("params must be a quadmix.Parameters or a flat vector, not a dict")
+        flat = vector("params", params, len(self._vector.names), "of model.parameter_names")
+        if name := self._vector.out_of_range(flat):
+            raise ValueError(f"{name} in params must lie between -92 and 92")
+        return flat
+
+    def _values(self, params: Parameters | ArrayLike) -> tuple[Floats, Mixing]:
+        if isinstance(params, Parameters):
+            return self._layout.gather(params), mixing_of(params, len(self.effect_names))
+        flat = self._flat(params)
+        return self._vector.values(flat), _FactoredNormal(self._vector.factor(flat))
+
+    def _integrate(
+        self, values: Floats, mixing: Mixing, options: Options, workers: int, posterior: bool
+    ) -> Integrals:
+        def over(component: Component, options: Options) -> Integrals:
+            scheme = scheme_for(
+                component, options, 1 if self._integrator.blocks.quadratic else None
+            )
+            coefficients = self._layout.coefficients_under(values, component)
+            found = self._integrator.integrate(scheme, coefficients, workers, posterior)
+            if found.modes is None or found.means is None:
+                return found
+            return replace(
+                found,
+                modes=component.effects(found.modes),
+                means=component.effects(found.means),
+                covariances=component.factor @ found.covariances @ component.factor.T,
+            )
+
+        return integrate(mixing, options, over)
+
+    def _bare_integrals(
+        self,
+        fields: Mapping[str, Any],
+        mixing: Mixing,
+        options: Options,
+        workers: int,
+        posterior: bool = False,
+    ) -> Integrals:
+        """For the package's own use: there is no warning of integrals that miss."""
+        values = self._layout.gather(Parameters(**fields))
+        return self._integrate(values, mixing, options, workers, posterior)
+
+    def _summarise(
+        self, integrals: Integrals, options: Options
+    ) -> tuple[float, float, NDArray[Any], Integrals]:
+        report_misses(integrals, options, "cluster", self.groups)
+        total = self._integrator.total
+        return total(integrals.values), total(integrals.errors), self.groups, integrals
+
+    def loglik(
+        self,
+        params: Parameters | ArrayLike,
+        *,
+        order: Order = "auto",
+        adaptive: bool = True,
+        tol: float | None = None,
+        workers: int | None = None,
+    ) -> Loglik:
+        """The marginal log-likelihood.
+
+        Parameters
+        ----------
+        params : Parameters or flat vector
+        order, adaptive, tol, workers
+            As in `marginal_loglik`.
+        """
+        options = check_options(order, adaptive, tol)
+        integrals = self._integrate(*self._values(params), options, worker_count(workers), False)
+        return Loglik(*self._summarise(integrals, options))
+
+    def posterior(
+        self,
+        params: Parameters | ArrayLike,
+        *,
+        order: Order = "auto",
+        tol: float | None = None,
+        workers: int | None = None,
+    ) -> Posterior:
+        """The mode, mean and covariance of each cluster's effects, given its rows.
+
+        The arguments are those of `loglik`.
+        """
+        options, (values, mixing) = check_options(order, True, tol), self._values(params)
+        if isinstance(mixing, NormalMixture):
+            raise TypeError(
+                "posterior needs Normal or Discrete mixing, as a mixture has no one mode; "
+                "SharedEffectLaw.posterior gives the mean and covariance under a mixture"
+            )
+        found = self._integrate(values, mixing, options, worker_count(workers), True)
+        assert found.modes is not None
+        assert found.means is not None
+        assert found.covariances is not None
+        self._require_possible(found)
+        return Posterior(
+            *self._summarise(found, options), found.modes, found.means, found.covariances
+        )
+
+    def derivatives(
+        self,
+        params: Parameters | ArrayLike,
+        *,
+        order: Order = "auto",
+        tol: float | None = None,
+        information: bool = True,
+        workers: int | None = None,
+    ) -> Derivatives:
+        """The log-likelihood with its gradient, cluster scores and observed information.
+
+        They are taken in the flat vector. At an integer order they are those of the value at
+        that order, whose grid moves with the parameters; the information is then a central
+        difference of the analytic gradient, at two more passes for each parameter.
+
+        Parameters
+        ----------
+        params : Parameters or flat vector
+        information : bool
+            False leaves it out, which is faster.
+        order, tol, workers
+            As in `marginal_loglik`.
+        """
+        options, flat = check_options(order, True, tol), self._flat(params)
+        threads, information = worker_count(workers), flag("information", information)
+        point = self._calculus.at(flat, options, threads, information=information, scores=True)
+        self._require_possible(point.integrals)
+        matrix, integrals = point.information, point.integrals
+        if options.order is not None:
+            if matrix is not None and not self._integrator.blocks.quadratic:
+                matrix = self._calculus.difference_information(flat, options, threads)
+            if options.tol is not None:
+                integrals = self._integrate(*self._values(flat), options, threads, False)
+        assert point.scores is not None
+        summary = self._summarise(integrals, options)
+        return Derivatives(*summary, self._vector.names, point.gradient, point.scores, matrix)
+
+    def _require_possible(self, integrals: Integrals) -> None:
+        for cluster in self.groups[integrals.values == -np.inf]:
+            raise ValueError(
+                f"the likelihood of cluster {cluster} is 0 at these parameters; move them closer "
+                "to the data"
+            )
+
+    def order_study(
+        self,
+        params: Parameters | ArrayLike,
+        *,
+        orders: Sequence[int] | None = None,
+        adaptive: bool = True,
+        workers: int | None = None,
+    ) -> OrderStudy:
+        """Tabulate the log-likelihood over increasing orders, against the automatic rule.
+
+        Parameters
+        ----------
+        params : Parameters or flat vector
+        orders : sequence of int, optional
+            Ascending. By default from 1 to 51, as far as a grid has 100,000 nodes.
+        adaptive, workers
+            As in `marginal_loglik`.
+        """
+        effects = len(self.effect_names)
+        if orders is None:
+            orders = [order for order in _STUDY_ORDERS if order**effects <= _STUDY_NODES]
+        checked = [check_options(order, adaptive, None).order or 0 for order in orders]
+        if not checked or any(low >= high for low, high in pairwise([0, *checked])):
+            raise ValueError(f"orders must be one or more ascending integers, not {list(orders)}")
+        # The highest goes first, so that one past the limit is refused at once.
+        results = [
+            self.loglik(params, order=order, adaptive=adaptive, workers=workers)
+            for order in reversed(checked)
+        ][::-1]
+        reference = self.loglik(params, tol=1e-8 if effects <= 2 else 1e-6, workers=workers)
+        totals = np.array([result.total for result in results])
+        worst = np.array([abs(r.per_cluster - reference.per_cluster).max() for r in results])
+        change = np.diff(totals, prepend=np.nan)
+        return OrderStudy(
+            np.array(checked), totals, change, totals - reference.total, worst, reference
+        )
+
+
+class _FactoredNormal(Mixing):
+    """Effects with mean 0 and a given upper factor, which need not be found again."""
+
+    factor: Floats
+
+    def __init__(self, factor: Floats) -> None:
+        self._set(factor=factor, dim=len(factor))
+
+    def components(self, adaptive: bool) -> list[Component]:
+        if adaptive and self.factor.diagonal().all():
+            return [Component(0.0, np.zeros(self.dim), self.factor)]
+        return Normal(0, self.factor @ self.factor.T).components(adaptive)
+
+
+def _named_outcomes(outcomes: Any) -> dict[str, Outcome]:
+    if isinstance(outcomes, Outcome):
+        return {"": outcomes}
+    if not isinstance(outcomes, Mapping) or not all(
+        name and isinstance(name, str) and isinstance(outcome, Outcome)
+        for name, outcome in outcomes.items()
+    ):
+        raise TypeError(
+            "a model takes one Outcome, or a dict from names to Outcomes, such as "
+            "{'outcome': visits, 'event': dropout}"
+        )
+    return dict(outcomes)
+
+
+def _shared_effects(outcomes: Mapping[str, Outcome]) -> tuple[str, ...]:
+    direct = {name: each.z_names for name, each in outcomes.items() if not each.association}
+    if not direct:
+        raise ValueError("one outcome must define the effects: leave its association out")
+    effects = next(iter(direct.values()))
+    for names in direct.values():
+        if len(names) != len(effects) or (names != effects and set(names) == set(effects)):
+            raise ValueError(
+                f"the outcomes share their effects, so their z columns must match, but they are "
+                f"{direct}; use association='loadings', or columns of zeros for unused effects"
+            )
+    return effects
+
+
+def _cluster_weights(weights: Any, groups: NDArray[Any]) -> Floats:
+    if hasattr(weights, "keys"):  # a dict or a pandas Series, by id
+        by_id = dict(weights.items())
+        for cluster in groups:
+            if cluster not in by_id:
+                raise ValueError(f"weights has no entry for cluster {cluster}")
+        weights = [by_id[cluster] for cluster in groups]
+    checked = vector("weights", weights, len(groups), "cluster, in the order of the sorted ids")
+    require(checked >= 0, "weights", checked, "none may be negative")
+    if not checked.any():
+        raise ValueError("weights are all 0, which leaves no data")
+    return read_only(checked.copy())
+
+
+def _covariance_blocks(covariance: Covariance, effects: int) -> tuple[tuple[int, ...], ...]:
+    if isinstance(covariance, str):
+        full = one_of("covariance", covariance, ("full", "diagonal")) == "full"
+        return (tuple(range(effects)),) if full else tuple((k,) for k in range(effects))
+    try:
+        blocks = tuple(tuple(sorted(block)) for block in covariance)
+    except TypeError:
+        blocks = ()
+    if sorted(k for block in blocks for k in block) != list(range(effects)):
+        raise ValueError(
+            "covariance must be 'full', 'diagonal', or lists of the effects that may correlate, "
+            f"with each of 0 to {effects - 1} in one list; to give its value, use Parameters(cov=)"
+        )
+    return blocks

@@ -1,0 +1,143 @@
+"""What evaluating a model returns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._checks import Booleans, Floats
+from ..quadrature.integrals import Integrals
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Loglik:
+    """A marginal log-likelihood, with every normalising constant.
+
+    Attributes
+    ----------
+    total : float
+        The sum over clusters, with the model's weights if it has any.
+    total_error : float
+        The like sum of `error`.
+    groups : ndarray
+        The cluster ids, sorted. All other arrays have one entry for each.
+    """
+
+    total: float
+    total_error: float
+    groups: NDArray[Any]
+    _integrals: Integrals = field(repr=False)
+
+    @property
+    def per_cluster(self) -> Floats:
+        """Each cluster's log-likelihood."""
+        return self._integrals.values
+
+    @property
+    def error(self) -> Floats:
+        """The estimated absolute error of each; NaN at an integer order without `tol`."""
+        return self._integrals.errors
+
+    @property
+    def converged(self) -> Booleans:
+        """Whether each was checked and found within `tol`."""
+        return self._integrals.converged
+
+    @property
+    def status(self) -> NDArray[np.str_]:
+        """ "converged", or the reason why not; see docs/accuracy.md."""
+        return self._integrals.status_names
+
+    def __repr__(self) -> str:
+        heading = f"{type(self).__name__}: {self.total:.10g} over {len(self.groups):,} clusters"
+        if np.isnan(self.total_error):
+            return f"<{heading}, error not estimated>"
+        missed = np.count_nonzero(~self.converged)
+        return (
+            f"<{heading}, error {self.total_error:.1e}{f', {missed:,} missed tol' * bool(missed)}>"
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior(Loglik):
+    """The law of each cluster's effects given its rows, beside the log-likelihood.
+
+    Attributes
+    ----------
+    mode, mean : ndarray of shape (clusters, q)
+    cov : ndarray of shape (clusters, q, q)
+        At order 1, the inverse curvature at the mode.
+    """
+
+    mode: Floats
+    mean: Floats
+    cov: Floats
+
+    @property
+    def sd(self) -> Floats:
+        """The posterior standard deviations, of shape (clusters, q)."""
+        return np.sqrt(np.maximum(np.einsum("nii->ni", self.cov), 0))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Derivatives(Loglik):
+    """Derivatives of the log-likelihood in the model's flat vector, beside its value.
+
+    Attributes
+    ----------
+    names : tuple of str
+        Of the vector's P entries.
+    gradient : ndarray of shape (P,)
+        Of `total`.
+    scores : ndarray of shape (clusters, P)
+        The gradient of each cluster's log-likelihood, without weights.
+    information : ndarray of shape (P, P), or None
+        The observed information: minus the second derivatives of `total`.
+    """
+
+    names: tuple[str, ...]
+    gradient: Floats
+    scores: Floats
+    information: Floats | None
+
+
+@dataclass(frozen=True, eq=False)
+class OrderStudy:
+    """The log-likelihood at increasing orders. Printing it gives a table.
+
+    Attributes
+    ----------
+    orders : ndarray of int
+    loglik : ndarray
+    change : ndarray
+        From the order before; NaN for the first.
+    error : ndarray
+        The signed difference from `reference`.
+    worst_cluster_error : ndarray
+        The largest difference from `reference` in any one cluster.
+    reference : Loglik
+        The result of ``order="auto"``.
+    """
+
+    orders: NDArray[np.int64]
+    loglik: Floats
+    change: Floats
+    error: Floats
+    worst_cluster_error: Floats
+    reference: Loglik
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{'order':>5} {'log-likelihood':>17} {'change':>10} {'error':>10} {'worst cluster':>14}"
+        ]
+        for order, loglik, change, error, worst in zip(
+            self.orders, self.loglik, self.change, self.error, self.worst_cluster_error, strict=True
+        ):
+            shown = "" if np.isnan(change) else f"{change:+.1e}"
+            lines.append(f"{order:5d} {loglik:17.7f} {shown:>10} {error:+10.1e} {worst:14.1e}")
+        best = self.reference
+        lines.append(
+            f"{'auto':>5} {best.total:17.7f} {'':10} {best.total_error:10.1e} {best.error.max():14.1e}"
+        )
+        return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Rules, grids, mixing laws, and the integration of any factors."""

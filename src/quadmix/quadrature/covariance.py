@@ -1,0 +1,91 @@
+"""Triangular factors of covariance matrices that may be singular."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg.lapack import dpotrf
+
+from .._checks import Floats, finite, numeric
+
+_ROUNDING = 1e-8  # how far correlations may be from symmetric or semidefinite
+_SINGLE_ROUNDING = 1e-6
+
+
+def covariance_matrix(name: str, cov: ArrayLike, size: int | None = None) -> Floats:
+    """A checked, symmetric, semidefinite copy. A number is a variance."""
+    given = numeric(name, cov)
+    matrix = finite(name, given)
+    if matrix.size == 1:
+        matrix = matrix.reshape(1, 1)
+    if (
+        matrix.ndim != 2
+        or not 0 < len(matrix) == matrix.shape[1]
+        or size not in (None, len(matrix))
+    ):
+        wanted = "square" if size is None else f"{size} by {size}, a row for each effect"
+        raise ValueError(f"{name} has shape {given.shape}, but must be {wanted}")
+    if matrix.tobytes() == matrix.T.tobytes() and dpotrf(matrix)[1] == 0:
+        return matrix.copy()
+
+    variances = matrix.diagonal()
+    if variances.min() < 0:
+        effect = variances.argmin()
+        raise ValueError(
+            f"{name} is not positive semidefinite: the variance {name}[{effect}, {effect}] is "
+            f"{variances[effect]}"
+        )
+    slack = _SINGLE_ROUNDING if given.dtype == np.float32 else _ROUNDING
+    scales = np.outer(np.sqrt(variances), np.sqrt(variances))
+    for i, j in np.argwhere(abs(matrix - matrix.T) > slack * scales):
+        raise ValueError(
+            f"{name} is not symmetric: {name}[{i}, {j}] is {matrix[i, j]}, but {name}[{j}, {i}] is "
+            f"{matrix[j, i]}. Pass the covariance matrix itself, not a factor of it."
+        )
+    for i, j in np.argwhere(abs(matrix) > (1 + slack) * scales):
+        raise ValueError(
+            f"{name} is not positive semidefinite: {name}[{i}, {j}] is {matrix[i, j]}, which makes "
+            "a correlation beyond 1 in size"
+        )
+    matrix = (matrix + matrix.T) / 2
+    least = np.linalg.eigvalsh(_correlations(matrix))[0]
+    if least < -slack * len(matrix):
+        raise ValueError(
+            f"{name} is not positive semidefinite: its correlation matrix has the eigenvalue "
+            f"{least:.3g}, so no effects can have these correlations"
+        )
+    return matrix
+
+
+def _correlations(cov: Floats) -> Floats:
+    deviations = np.sqrt(cov.diagonal())
+    deviations = np.where(deviations > 0, deviations, 1.0)
+    return cov / deviations / deviations[:, None]
+
+
+def lower_factor(cov: Floats) -> Floats:
+    """L with L L' = cov. An effect that the earlier ones determine has a column of zeros."""
+    factor: Floats
+    factor, failed = dpotrf(cov, lower=True)
+    if not failed and (factor.diagonal() ** 2 > 1e-13 * cov.diagonal()).all():
+        return factor
+
+    # Eliminating on cov would square the condition number, so orthogonalise a root instead.
+    values, vectors = np.linalg.eigh(_correlations(cov))
+    kept = values > 1e-15 * len(cov) * max(values[-1], 1)
+    root = vectors[:, kept] * np.sqrt(values[kept])
+    basis = np.zeros_like(root)
+    for effect, row in enumerate(root):
+        for _ in range(2):
+            row = row - basis.T @ (basis @ row)
+        if (length := np.linalg.norm(row)) > 1e-12:
+            basis[effect] = row / length
+    factor = np.sqrt(cov.diagonal())[:, None] * np.tril(root @ basis.T)
+    return factor
+
+
+def upper_factor(cov: Floats) -> Floats:
+    """The upper triangle A with A A' = cov.
+
+    Adaptive grids built on it move the first effect alone along their first axis, and do not
+    change when a covariate with a random slope is shifted or rescaled.
+    """
+    return lower_factor(cov[::-1, ::-1])[::-1, ::-1]

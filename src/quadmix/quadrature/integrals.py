@@ -1,0 +1,126 @@
+"""Integrals over a mixing law: their values, their errors, and what is said when they miss."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logsumexp
+
+from .._checks import Booleans, Floats
+from .._core import engine
+from .mixing import Component, Mixing
+from .schemes import Options
+
+Status = engine.Status
+_STATUS_NAMES = np.array([status.name.lower() for status in Status])
+_EXPLANATIONS = {
+    Status.FIXED_ORDER: "the order is too low; raise it, or use order='auto'",
+    Status.NODE_LIMIT: "the largest grid allowed was not enough; a larger tol may be met",
+    Status.ROUNDING: "rounding error is larger than tol; use a larger tol",
+    Status.NO_PEAK: "no peak of the integrand was found",
+    Status.SEVERAL_PEAKS: "the integrand has peaks too narrow and far apart for one grid",
+}
+
+
+class QuadratureWarning(RuntimeWarning):
+    """Some integrals are not known to be within the tolerance. The result marks which."""
+
+
+@dataclass(frozen=True, eq=False)
+class Integrals:
+    """A batch of log integrals, and on request the posterior of the effects in each."""
+
+    values: Floats
+    errors: Floats
+    statuses: NDArray[np.int8]
+    modes: Floats | None = None
+    means: Floats | None = None
+    covariances: Floats | None = None
+
+    @property
+    def converged(self) -> Booleans:
+        converged: Booleans = self.statuses == Status.CONVERGED.value
+        return converged
+
+    @property
+    def status_names(self) -> NDArray[np.str_]:
+        return _STATUS_NAMES[self.statuses]
+
+
+def integrate(
+    mixing: Mixing, options: Options, over: Callable[[Component, Options], Integrals]
+) -> Integrals:
+    """Integrate `over` each component of a law, and combine them."""
+    components = mixing.components(options.adaptive)
+    parts = [over(component, options) for component in components]
+    result = parts[0] if len(parts) == 1 else _mix(parts, components, options)
+    if options.order is None or options.tol is None:
+        return result
+
+    # A fixed order with a tolerance is held against the automatic rule.
+    reference = integrate(mixing, Options(None, True, options.tol / 10), over)
+    errors = abs(result.values - reference.values) + reference.errors
+    statuses = np.where(errors <= options.tol, Status.CONVERGED, Status.FIXED_ORDER)
+    doubtful = ~np.isin(reference.statuses, (Status.CONVERGED, Status.ROUNDING))
+    statuses = np.where(doubtful, reference.statuses, statuses).astype(np.int8)
+    return replace(result, errors=errors, statuses=statuses)
+
+
+def _mix(parts: list[Integrals], components: list[Component], options: Options) -> Integrals:
+    terms = np.array([p.values + c.log_weight for p, c in zip(parts, components, strict=True)])
+    values = logsumexp(terms, axis=0)
+    with np.errstate(invalid="ignore", under="ignore"):
+        shares = np.nan_to_num(np.exp(terms - values), nan=1.0)
+        errors = np.where(shares > 0, shares * [part.errors for part in parts], 0).sum(axis=0)
+    # A component that holds no share of the result cannot spoil it, unless a peak was lost.
+    statuses = np.max([part.statuses for part in parts], axis=0)
+    if options.order is None:
+        statuses[(statuses <= Status.ROUNDING) & (errors <= options.tol)] = Status.CONVERGED
+    else:
+        errors[:] = np.nan
+    if parts[0].means is None:
+        return Integrals(values, errors, statuses)
+    present = shares[..., None] > 0
+    means = np.where(present, np.array([part.means for part in parts]), 0.0)
+    covariances = np.where(present[..., None], np.array([part.covariances for part in parts]), 0.0)
+    mean = np.einsum("kn,kni->ni", shares, means)
+    covariances += np.einsum("kni,knj->knij", means - mean, means - mean)
+    return Integrals(
+        values, errors, statuses, None, mean, np.einsum("kn,knij->nij", shares, covariances)
+    )
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the line that called into this package."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "quadmix":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
+
+
+def report_misses(
+    integrals: Integrals, options: Options, kind: str, labels: NDArray[Any] | None = None
+) -> None:
+    """Warn of integrals that miss the tolerance, and refuse any that are not numbers."""
+    expected = Status.FIXED_ORDER if options.tol is None else Status.CONVERGED
+    if integrals.statuses.max(initial=0) <= expected and integrals.values.max(initial=0) < np.inf:
+        return
+
+    def name(index: np.intp) -> str:
+        return f"{kind} {index if labels is None else labels[index]}"
+
+    for index in np.flatnonzero(~(integrals.values < np.inf)):
+        raise ValueError(f"the arithmetic overflows in {name(index)}; rescale its largest values")
+    missed = np.flatnonzero(integrals.statuses > expected)
+    worst = missed[np.argmax(integrals.errors[missed])]
+    goal = "may be wrong" if options.tol is None else f"may miss tol={options.tol:g}"
+    warn(
+        f"{len(missed)} of {len(integrals.values)} {kind}s {goal}. The worst is {name(worst)}, with "
+        f"an estimated error of {integrals.errors[worst]:.2g}: "
+        f"{_EXPLANATIONS[Status(integrals.statuses[worst])]}. The result's status marks them all.",
+        QuadratureWarning,
+    )

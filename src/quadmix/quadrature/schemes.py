@@ -1,0 +1,100 @@
+"""From the options `order`, `adaptive` and `tol` to the engine's schemes."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+
+from .._checks import Floats, flag, real_number, whole_number
+from .._core import engine
+from .._limits import MAX_AUTOMATIC_EFFECTS, MAX_GRID_NODES, MAX_ORDER
+from .hermite import hermite_rule
+from .mixing import Component
+
+Order = int | Literal["auto"]
+DEFAULT_TOLERANCE = 1e-6
+LADDER = (5, 9, 15, 25)
+SPARE = 16  # entries past the end of an array that the engine may read, a register at a time
+
+
+@dataclass(frozen=True)
+class Options:
+    """Checked options. `order` is None for "auto", and `tol` None if no error is wanted."""
+
+    order: int | None
+    adaptive: bool
+    tol: float | None
+
+
+def check_options(order: Order, adaptive: bool, tol: float | None) -> Options:
+    adaptive = flag("adaptive", adaptive)
+    if tol is not None:
+        tol = real_number("tol", tol, 1e-15, 1.0)
+    if not isinstance(order, str):
+        return Options(whole_number("order", order, MAX_ORDER), adaptive, tol)
+    if order != "auto":
+        raise ValueError(f"order must be 'auto' or an integer, not {order!r:.60}")
+    if not adaptive:
+        raise ValueError("adaptive=False needs an integer order, such as order=25")
+    return Options(None, True, tol or DEFAULT_TOLERANCE)
+
+
+def _padded(nodes: Floats, log_weights: Floats) -> tuple[int, Floats, Floats]:
+    count = len(log_weights)
+    table = np.zeros((len(nodes) + 1, count + SPARE))
+    table[:-1, :count], table[-1, :count] = nodes, log_weights
+    return count, table[:-1], table[-1]
+
+
+def _hermite_axis(order: int) -> tuple[int, Floats, Floats]:
+    # The engine counts the normal density as part of the integrand, so take it out of the weights.
+    rule = hermite_rule(order)
+    return _padded(rule.nodes[None], rule.log_weights + rule.nodes**2 / 2)
+
+
+@lru_cache(maxsize=64)
+def normal_scheme(options: Options, effects: int, exact_order: int | None = None) -> engine.Scheme:
+    """`exact_order` is an order at which the adaptive rule is known to be exact, if there is one."""
+    order, tol = options.order, options.tol or np.inf
+    if exact_order and options.adaptive and (order is None or exact_order > 1):
+        _check_grid(exact_order, effects)
+        return engine.Scheme(
+            engine.Method.ADAPTIVE, effects, [_hermite_axis(exact_order)], tol, 1e-6, True
+        )
+    if order is None:
+        if effects > MAX_AUTOMATIC_EFFECTS:
+            raise ValueError(
+                f"order='auto' has a limit of {MAX_AUTOMATIC_EFFECTS} effects, and there are "
+                f"{effects}; give a low integer order, such as 1 or 3"
+            )
+        ladder = [_hermite_axis(rung) for rung in LADDER]
+        return engine.Scheme(engine.Method.AUTOMATIC, effects, ladder, tol, 1e-3, False)
+    _check_grid(order, effects)
+    method = engine.Method.ADAPTIVE if options.adaptive else engine.Method.PLAIN
+    # An error in the mode enters the value multiplied by about the rule's own error.
+    mode_tolerance = 1e-10 if order < 5 else 1e-8 if order < 11 else 1e-6
+    return engine.Scheme(method, effects, [_hermite_axis(order)], tol, mode_tolerance, False)
+
+
+def _check_grid(order: int, effects: int) -> None:
+    if order**effects > MAX_GRID_NODES:
+        raise ValueError(
+            f"order {order} with {effects} effects gives {float(order) ** effects:.3g} nodes, past "
+            f"the limit of {MAX_GRID_NODES:,}; the highest order is "
+            f"{int(MAX_GRID_NODES ** (1 / effects) + 1e-9)}"
+        )
+
+
+def scheme_for(
+    component: Component, options: Options, exact_order: int | None = None
+) -> engine.Scheme:
+    effects = component.factor.shape[1]
+    if component.points is None or component.log_masses is None:
+        return normal_scheme(options, effects, exact_order)
+    if options.order is not None:
+        raise ValueError(
+            "a Discrete mixing law is summed exactly and has no order; leave order out"
+        )
+    points = [_padded(component.points, component.log_masses)]
+    return engine.Scheme(engine.Method.DISCRETE, effects, points, options.tol or np.inf, 0.0, True)

@@ -1,0 +1,262 @@
+"""Independent answers: SciPy's densities, and brute-force integrals on fine uniform grids."""
+
+import itertools
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special, stats
+
+import quadmix as qm
+
+REFERENCE = Path(__file__).parent / "reference"
+LINKS = {
+    "bernoulli": ["logit", "probit", "cloglog"],
+    "binomial": ["logit", "probit", "cloglog"],
+    "poisson": ["log"],
+    "negative_binomial": ["log"],
+    "gaussian": ["identity"],
+    "gamma": ["log"],
+    "beta": ["logit"],
+    "ordinal": ["logit", "probit"],
+    "zero_inflated_poisson": ["log"],
+    "zero_inflated_negative_binomial": ["log"],
+}
+KERNELS = [(family, link) for family, links in LINKS.items() for link in links]
+BY_ROW = ("trials", "zero_probability")
+
+
+def reference(name):
+    return json.loads((REFERENCE / f"{name}.json").read_text())
+
+
+def reference_case(file, name):
+    return next(case for case in reference(file) if case["name"] == name)
+
+
+def dataset(file):
+    return pd.read_csv(REFERENCE / "data" / file)
+
+
+def log_cdf(link, x):
+    if link == "cloglog":
+        return np.where(x < -35, x, np.log(-np.expm1(-np.exp(np.clip(x, -35, 600)))))
+    return special.log_expit(x) if link == "logit" else special.log_ndtr(x)
+
+
+def log_density(family, link, y, eta, **options):
+    """Textbook forms, good for moderate counts."""
+    mean, dispersion = np.exp(np.minimum(eta, 600)), options.get("dispersion")
+    if family.startswith("zero_inflated"):
+        zero = options["zero_probability"]
+        count = np.log1p(-zero) + log_density(family[14:], link, y, eta, **options)
+        return np.where(y == 0, np.logaddexp(np.log(zero), count), count)
+    if family in ("bernoulli", "binomial"):
+        n = options.get("trials", 1)
+        miss = -mean if link == "cloglog" else log_cdf(link, -eta)
+        return np.log(special.comb(n, y)) + y * log_cdf(link, eta) + (n - y) * miss
+    if family == "poisson":
+        return y * eta - mean - special.gammaln(y + 1)
+    if family == "negative_binomial":
+        logit = eta - np.log(dispersion)
+        constant = -special.betaln(y + 1, dispersion) - np.log(y + dispersion)
+        return constant + y * special.log_expit(logit) + dispersion * special.log_expit(-logit)
+    if family == "gaussian":
+        return stats.norm.logpdf(y, eta, dispersion)
+    if family == "gamma":
+        return stats.gamma.logpdf(y, dispersion, scale=np.exp(np.clip(eta, -600, 600)) / dispersion)
+    if family == "beta":
+        a, b = (dispersion * special.expit(np.clip(x, -600, 600)) for x in (eta, -eta))
+        return (a - 1) * np.log(y) + (b - 1) * np.log1p(-y) - special.betaln(a, b)
+    bounds = np.r_[-np.inf, options["thresholds"], np.inf]
+    high, low = bounds[y.astype(int)] - eta, bounds[y.astype(int) - 1] - eta
+    flip = high > -low
+    high, low = log_cdf(link, np.where(flip, -low, high)), log_cdf(link, np.where(flip, -high, low))
+    return high + np.log(-np.expm1(low - high))
+
+
+def random_options(rng, family, rows):
+    options = {}
+    if family == "binomial":
+        options["trials"] = rng.integers(1, 30, rows)
+    if family.endswith(("negative_binomial", "gaussian", "gamma")):
+        options["dispersion"] = float(np.exp(rng.uniform(-1, 2)))
+    if family == "beta":
+        options["dispersion"] = float(np.exp(rng.uniform(1, 5)))
+    if family == "ordinal":
+        options["thresholds"] = np.array([-1.5, -0.2, 0.4, 2.0])
+    if family.startswith("zero"):
+        options["zero_probability"] = np.full(rows, rng.uniform(0.03, 0.6))
+    return options
+
+
+def draw(rng, family, link, eta, **options):
+    mean, dispersion = np.exp(np.clip(eta, -30, 6)), options.get("dispersion")
+    if family.startswith("zero_inflated"):
+        kept = rng.random(len(eta)) > options["zero_probability"]
+        return kept * draw(rng, family[14:], link, eta, **options)
+    if family in ("bernoulli", "binomial"):
+        return rng.binomial(options.get("trials", 1), np.exp(log_cdf(link, eta)))
+    if family == "poisson":
+        return rng.poisson(mean)
+    if family == "negative_binomial":
+        return rng.negative_binomial(dispersion, dispersion / (dispersion + mean))
+    if family == "gaussian":
+        return rng.normal(eta, dispersion)
+    if family == "gamma":
+        return rng.gamma(dispersion, mean / dispersion) + 1e-20
+    if family == "beta":
+        p = special.expit(np.clip(eta, -8, 8))
+        return np.clip(rng.beta(dispersion * p, dispersion * (1 - p)), 1e-9, 1 - 1e-9)
+    noise = rng.logistic(size=len(eta)) if link == "logit" else rng.normal(size=len(eta))
+    return 1 + np.searchsorted(options["thresholds"], eta + noise)
+
+
+def random_clusters(rng, family, link, count, effects, wide=False, most_rows=30):
+    """Arguments of marginal_loglik. Each cluster's own covariance is folded into its z.
+
+    Ordinary clusters have SDs of 0.3 to 4. Wide ones have an intercept SD of 4 to 50, and offsets
+    up to 5 SDs from zero.
+    """
+    sizes = rng.integers(1, most_rows + 1, count)
+    groups = np.repeat(np.arange(count), sizes)
+    sds = np.exp(rng.uniform(np.log(0.3), np.log(4), (count, effects)))
+    shift = rng.normal(0, 1.5, count)
+    if wide:
+        sds[:, 0] = np.exp(rng.uniform(np.log(4), np.log(50), count))
+        shift = sds[:, 0] * rng.uniform(-5, 5, count) * rng.choice([0.2, 1], count)
+    mixing = np.tril(rng.normal(size=(count, effects, effects)), -1) * 0.6 + np.eye(effects)
+    factors = sds[:, :, None] * mixing / np.linalg.norm(mixing, axis=2, keepdims=True)
+    design = np.column_stack([np.ones(len(groups)), rng.uniform(-1, 1, (len(groups), effects - 1))])
+    z = np.einsum("nj,njk->nk", design, factors[groups])
+    eta = shift[groups] + rng.normal(0, 0.7, len(groups))
+    options = random_options(rng, family, len(groups))
+    truth = eta + (z * rng.normal(size=(count, effects))[groups]).sum(axis=1)
+    y = draw(rng, family, link, truth, **options)
+    arrays = {"y": y, "eta": eta, "z": z, "groups": groups, "cov": np.eye(effects)}
+    return {**arrays, "family": family, "link": link, **options}
+
+
+def cluster_of(data, cluster):
+    """The log-likelihood of one cluster as a function of points u, and its slopes on u."""
+    rows = data["groups"] == cluster
+    slopes = data["z"][rows] @ np.linalg.cholesky(data["cov"])
+    options = {name: data[name][rows] for name in BY_ROW if name in data}
+    options |= {name: data[name] for name in ("dispersion", "thresholds") if name in data}
+
+    def conditional(u):
+        eta = data["eta"][rows] + u @ slopes.T
+        with np.errstate(all="ignore"):
+            return log_density(data["family"], data["link"], data["y"][rows], eta, **options).sum(
+                -1
+            )
+
+    return conditional, slopes
+
+
+def uniform_grid(conditional, slopes):
+    """Points that hold all the posterior's mass, and the logs of their trapezoid terms.
+
+    The box is found by a scan. The step is a fraction of the narrowest peak, and of the distance
+    over which any linear predictor changes by 1.
+    """
+    effects = slopes.shape[1]
+
+    def log_integrand(u):
+        return conditional(u) - 0.5 * (u**2).sum(-1) - 0.5 * effects * np.log(2 * np.pi)
+
+    def evaluate(axes):
+        points = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, effects)
+        parts = np.array_split(points, 1 + len(points) * len(slopes) // 100_000)
+        return points, np.concatenate([log_integrand(part) for part in parts])
+
+    low, high = np.full(effects, -60.0), np.full(effects, 60.0)
+    scan = {1: 600, 2: 60, 3: 24}[effects]
+    for _ in range(8):
+        points, logs = evaluate(np.linspace(low, high, scan).T)
+        best, gap = points[logs.argmax()], (high - low) / (scan - 1)
+        held = points[logs > logs.max() - 60]
+        shrunk = held.min(0) - 2 * gap, held.max(0) + 2 * gap
+        settled = np.all(shrunk[1] - shrunk[0] > 0.6 * (high - low))
+        low, high = shrunk
+        if settled:
+            break
+    curvature = (2 * logs.max() - log_integrand(best + np.diag(gap / 4))
+                 - log_integrand(best - np.diag(gap / 4))) / (gap / 4) ** 2  # fmt: skip
+    steps = np.minimum(0.55 / np.sqrt(np.maximum(curvature, 1)), 0.3 / abs(slopes).max(axis=0))
+    while True:
+        axes = [np.arange(a, b + step, step) for a, b, step in zip(low, high, steps, strict=True)]
+        points, logs = evaluate(axes)
+        held = points[logs > logs.max() - 30]
+        short = held.min(0) < low + steps, held.max(0) > high - steps
+        if not np.any(short):
+            logs += np.log(steps).sum()
+            # Halving the step at least squares the error, so this much agreement is plenty.
+            coarse = logs.reshape([len(axis) for axis in axes])[(slice(None, None, 2),) * effects]
+            move = special.logsumexp(coarse) + effects * np.log(2) - special.logsumexp(logs)
+            if abs(move) < (1e-10, 1e-6, 1e-4)[effects - 1]:
+                return points, logs
+            steps /= 2 if effects == 1 else 1.5
+        low, high = low - short[0] * (high - low) / 2, high + short[1] * (high - low) / 2
+
+
+def brute_force(data):
+    return np.array(
+        [
+            special.logsumexp(uniform_grid(*cluster_of(data, g))[1])
+            for g in np.unique(data["groups"])
+        ]
+    )
+
+
+def dense_gauss_hermite(data, cluster, order, adaptive):
+    """The textbook rule, from NumPy's nodes and a numerical mode and curvature."""
+    conditional, _ = cluster_of(data, cluster)
+    factor = np.linalg.cholesky(data["cov"])
+    effects = len(factor)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(order)
+    x = np.array(list(itertools.product(nodes, repeat=effects)))
+    log_weights = np.log(list(itertools.product(weights / weights.sum(), repeat=effects))).sum(1)
+    if not adaptive:
+        return special.logsumexp(conditional(x) + log_weights)
+
+    def loss(b):
+        u = np.linalg.solve(factor, b.T).T
+        return 0.5 * (u**2).sum(-1) - conditional(u)
+
+    def gradient(b):
+        return differences(loss, b, 1e-3)
+
+    mode = optimize.minimize(loss, np.zeros(effects)).x
+    for _ in range(3):
+        curvature = differences(gradient, mode, 1e-2)
+        mode -= np.linalg.solve(curvature, gradient(mode))
+    scale = np.linalg.inv(np.linalg.cholesky(curvature)).T
+    volume = np.log(scale.diagonal() / factor.diagonal()).sum()
+    return volume + special.logsumexp(log_weights + 0.5 * (x**2).sum(1) - loss(mode + x @ scale.T))
+
+
+def differences(function, point, step):
+    """Fourth-order central differences, with one row for each coordinate."""
+    return np.array(
+        [
+            (8 * (function(point + h) - function(point - h))
+             - (function(point + 2 * h) - function(point - 2 * h))) / (12 * step)
+            for h in step * np.eye(len(point))
+        ]
+    )  # fmt: skip
+
+
+def prepared(data, **model_options):
+    """The Model and Parameters for some arguments of marginal_loglik."""
+    fields = {name: data.get(name) for name in ("cov", "dispersion", "thresholds")}
+    options = {name: data.get(name) for name in ("family", "link", "trials")}
+    if "thresholds" in data:
+        options["categories"] = len(data["thresholds"]) + 1
+    if "zero_probability" in data:
+        options["zero_x"] = np.column_stack([special.logit(data["zero_probability"]), data["eta"]])
+        fields["zero_coef"] = [1, 0]
+    x = np.column_stack([data["eta"], np.ones(len(data["y"]))])
+    outcome = qm.Outcome(data["y"], x, data["z"], data["groups"], **options)
+    return qm.Model(outcome, **model_options), qm.Parameters(coef=[1, 0], **fields)
