@@ -10,3 +10,7 @@ from .quadrature.mixing import Discrete, Normal, NormalMixture
 from .quadrature.marginalize import marginalize
 from .likelihood.law import SharedEffectLaw
 from .likelihood.conditionals import Conditional, CustomConditional
+from .estimation.model import Model, ConvergenceWarning
+from .estimation.comparison import compare
+from .likelihood.outcomes import CurrentValue
+from .frames.fit import fit

@@ -1,14 +1,17 @@
 """Derivatives in the flat vector, from the engine's derivatives in its coefficients."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from .._checks import Floats
 from ..quadrature.integrals import Integrals
-from ..quadrature.schemes import Options, normal_scheme
+from ..quadrature.schemes import Options
 from .integrator import Integrator
-from .vectors import FlatVector, Terms
+from .layout import Layout
+from .schema import ONE
+from .vectors import FlatVector
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,11 +20,12 @@ class Point:
 
     vector: Floats
     value: float
+    error: float
     integrals: Integrals
     gradient: Floats
     information: Floats | None  # by Louis's identity
     scores: Floats | None
-    modes: Floats
+    modes: Any  # from which a pass at a nearby vector can start
 
 
 class Calculus:
@@ -30,28 +34,40 @@ class Calculus:
     """
 
     def __init__(
-        self, vector: FlatVector, integrator: Integrator, transform: Floats | None = None
+        self,
+        layout: Layout,
+        vector: FlatVector,
+        integrator: Integrator,
+        transform: Floats | None = None,
     ) -> None:
-        self.vector, self.integrator, self.transform = vector, integrator, transform
-        layout = vector.layout
+        self.layout, self.vector, self.integrator = layout, vector, integrator
+        self.transform = transform
+        moving = np.zeros(layout.schema.size, dtype=bool)
+        moving[vector.places] = moving[list(layout.schema.exponentials.values())] = True
         reached = np.zeros((layout.columns, layout.axes))
-        reached.flat[vector.reach()] = 1
+        reached.flat[layout.targets[moving[layout.left]]] = 1
         if transform is not None:
             reached = abs(transform) @ reached
-        self.terms = Terms.at(layout, np.flatnonzero(reached))
-        # Without loadings or thresholds the coefficients are linear in the vector.
-        self.linear = not (layout.right.any() or vector.thresholds)
-        self._origin_jacobian = self.jacobian(np.zeros(len(vector.names)), again=True)
+        self.places = np.flatnonzero(reached)  # of the engine's terms, among the coefficients
+        self.terms = layout.describe(self.places)
+        # Loadings, thresholds and a Weibull shape make the coefficients bend with the vector.
+        self._constant_jacobian: Floats | None = None
+        bends = layout.left.max() >= layout.schema.size - len(layout.schema.exponentials)
+        if not (bends or vector.gaps or (layout.right != ONE).any()):
+            self._constant_jacobian = self.jacobian(np.zeros(len(vector.names)))
 
-    def jacobian(self, vector: Floats, again: bool = False) -> Floats:
+    def full_jacobian(self, vector: Floats, transform: Floats | None) -> Floats:
+        """Of all the flattened coefficients, after a transform of the columns."""
+        jacobian = self.layout.jacobian(self.vector.values(vector)) @ self.vector.jacobian(vector)
+        if transform is None:
+            return jacobian
+        return (transform @ jacobian.reshape(len(transform), -1)).reshape(jacobian.shape)
+
+    def jacobian(self, vector: Floats) -> Floats:
         """Of the engine's terms."""
-        if self.linear and not again:
-            return self._origin_jacobian
-        jacobian = self.vector.jacobian(vector)
-        if self.transform is not None:
-            by_column = self.transform @ jacobian.reshape(len(self.transform), -1)
-            jacobian = by_column.reshape(jacobian.shape)
-        return jacobian[self.terms.places]
+        if self._constant_jacobian is not None:
+            return self._constant_jacobian
+        return self.full_jacobian(vector, self.transform)[self.places]
 
     def at(
         self,
@@ -62,83 +78,70 @@ class Calculus:
         information: bool,
         scores: bool = False,
         basis: Floats | None = None,
-        modes: Floats | None = None,
+        modes: Any = None,
     ) -> Point:
-        """`modes` are where the searches start. The basis is applied before any sum of squares
-        is formed, so a good one loses no digits to badly scaled parameters.
+        """The basis is applied before any sum of squares is formed, so that a good one loses no
+        digits to badly scaled parameters.
         """
-        layout, integrator = self.vector.layout, self.integrator
-        coefficients = layout.coefficients(self.vector.values(vector))
+        coefficients = self.layout.coefficients(self.vector.values(vector))
         if self.transform is not None:
             coefficients = self.transform @ coefficients
-        effects = len(layout.effects)
-        # A Gaussian model's scores are quadratic in u, so order 3 integrates their squares.
-        exact_order = (3 if information else 2) if integrator.blocks.quadratic else None
-        modes = np.zeros((integrator.clusters, effects)) if modes is None else modes.copy()
-        sums = integrator.differentiate(
-            normal_scheme(options, effects, exact_order),
-            coefficients,
-            self.terms.table,
-            workers,
-            information=information,
-            scores=scores,
-            modes=modes,
+        sums = self.integrator.differentiate(
+            options, coefficients, self.terms, workers, information, scores, modes
         )
-        jacobian = self.jacobian(vector)
-        along = jacobian if basis is None else jacobian @ basis
+        along = self.jacobian(vector) if basis is None else self.jacobian(vector) @ basis
         matrix = None
         with np.errstate(all="ignore"):  # far from the data these overflow; callers test the value
             if sums.information is not None:
                 matrix = along.T @ sums.information @ along
-                if not self.linear:
-                    bending = self._bending(vector, sums.gradient, jacobian)
-                    matrix -= bending if basis is None else basis.T @ bending @ basis
+                if self._constant_jacobian is None:
+                    matrix -= self._bending(vector, sums.gradient, basis)
             return Point(
                 vector,
-                integrator.total(sums.integrals.values),
+                self.integrator.total(sums.integrals.values),
+                self.integrator.total(sums.integrals.errors),
                 sums.integrals,
                 sums.gradient @ along,
                 matrix,
                 None if sums.scores is None else sums.scores @ along,
-                modes,
+                sums.modes,
             )
 
-    def _bending(self, vector: Floats, gradient: Floats, jacobian: Floats) -> Floats:
-        layout = self.vector.layout
-        slopes = np.zeros((layout.columns, layout.axes))
-        slopes.flat[self.terms.places] = gradient
-        if self.transform is not None:
-            slopes = self.transform.T @ slopes
-        return self.vector.curvature(vector, slopes.ravel(), gradient @ jacobian)
+    def _bending(self, vector: Floats, gradient: Floats, basis: Floats | None) -> Floats:
+        slopes = np.zeros((self.layout.columns, self.layout.axes))
+        slopes.flat[self.places] = gradient
+        flat = (slopes if self.transform is None else self.transform.T @ slopes).ravel()
+        inner = self.vector.jacobian(vector)
+        by_value = flat @ self.layout.jacobian(self.vector.values(vector))
+        bending = inner.T @ self.layout.curvature(flat) @ inner
+        bending += self.vector.curvature(inner, by_value)
+        return bending if basis is None else basis.T @ bending @ basis
+
+    def gradient_change(
+        self, point: Point, step: Floats, options: Options, workers: int, basis: Floats | None
+    ) -> Floats:
+        vector = point.vector + (step if basis is None else basis @ step)
+        moved = self.at(vector, options, workers, information=False, basis=basis, modes=point.modes)
+        return moved.gradient - point.gradient
 
     def difference_information(
-        self, vector: Floats, options: Options, workers: int, basis: Floats | None = None
+        self, point: Point, steps: Floats, options: Options, workers: int, basis: Floats | None
     ) -> Floats:
         """Minus the second derivatives of the value at a fixed order, from its exact gradient.
 
-        Louis's identity holds for the integral, and for a low-order rule only roughly.
+        Louis's identity holds for the integral, but for a low-order rule only roughly.
         """
-        directions = np.eye(len(vector)) if basis is None else basis
-        centre = self.at(vector, options, workers, information=False)
-        # Each step moves eta by about 1e-5 in the mean square.
-        steps = 1e-5 / self._sensitivities(vector, directions)
-
-        def gradient(step: Floats) -> Floats:
-            return self.at(
-                vector + step, options, workers, information=False, basis=basis, modes=centre.modes
-            ).gradient
-
-        columns = [
-            (gradient(-step * direction) - gradient(step * direction)) / (2 * step)
-            for step, direction in zip(steps, directions.T, strict=True)
+        changes = [
+            self.gradient_change(point, -step, options, workers, basis)
+            - self.gradient_change(point, step, options, workers, basis)
+            for step in np.diag(steps)
         ]
-        return (np.array(columns) + np.transpose(columns)) / 2
+        matrix = np.array(changes) / (2 * steps[:, None])
+        return (matrix + matrix.T) / 2
 
-    def _sensitivities(self, vector: Floats, directions: Floats) -> Floats:
-        layout = self.vector.layout
-        sizes = np.concatenate(
-            [np.sqrt(np.mean(outcome.design**2, axis=1)) for outcome in layout.outcomes.values()]
-        )
-        moves = self.vector.jacobian(vector) * np.repeat(sizes, layout.axes)[:, None]
-        lengths = np.linalg.norm(moves @ directions, axis=0)
-        return np.where(lengths > 0, lengths, 1.0)
+    def unit_steps(self, vector: Floats) -> Floats:
+        """For each entry of the vector, a step that moves the linear predictors by about 1."""
+        outcomes = self.layout.outcomes.values()
+        sizes = np.concatenate([np.sqrt(np.mean(each.design**2, axis=1)) for each in outcomes])
+        lengths = np.linalg.norm(self.full_jacobian(vector, np.diag(sizes)), axis=0)
+        return 1 / np.where(lengths > 0, lengths, 1.0)

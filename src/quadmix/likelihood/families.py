@@ -57,7 +57,7 @@ class Family:
     links: ClassVar[tuple[str, ...]]  # the default first
     options: ClassVar[tuple[str, ...]] = ()
     dispersion_name: ClassVar[str | None] = None
-    support: ClassVar[str]  # "real", "positive", "unit", "counts", "trials" or "categories"
+    support: ClassVar[str]  # "real", "positive", "unit", "counts", "trials", "categories", "events"
     example: ClassVar[float] = 0.0  # a response that is always possible
 
     @property
@@ -91,10 +91,6 @@ class Family:
         """A starting value, from the variance of rough_eta about a fit."""
         return 1.0
 
-    def saturation(self, y: Floats, trials: Floats | None) -> Floats | None:
-        """+1 or -1 for rows that are ever likelier as eta rises or falls, and 0 for the rest."""
-        return None
-
     def sample(self, at: Conditions, rng: np.random.Generator) -> Any:
         raise NotImplementedError
 
@@ -111,9 +107,6 @@ class Binomial(Family):
 
     def rough_eta(self, y: Floats, trials: Floats | None) -> Floats:
         return super().rough_eta((y + 0.2) / (1.4 if trials is None else trials + 0.4), None)
-
-    def saturation(self, y: Floats, trials: Floats | None) -> Floats | None:
-        return np.subtract(y == (1 if trials is None else trials), y == 0, dtype=float)
 
     def sample(self, at: Conditions, rng: np.random.Generator) -> Any:
         trials = 1 if at.trials is None else at.trials.astype(np.int64)
@@ -139,9 +132,6 @@ class Poisson(Family):
 
     def rough_eta(self, y: Floats, trials: Floats | None) -> Floats:
         return np.log(y + 0.5)
-
-    def saturation(self, y: Floats, trials: Floats | None) -> Floats | None:
-        return -1.0 * (y == 0)
 
     def sample(self, at: Conditions, rng: np.random.Generator) -> Any:
         mean = self.mean(at.eta)
@@ -237,12 +227,32 @@ class Ordinal(Family):
         counts = np.bincount(y.astype(np.intp))
         return super().rough_eta(((counts.cumsum() - counts / 2) / len(y))[y.astype(np.intp)], None)
 
-    def saturation(self, y: Floats, trials: Floats | None) -> Floats | None:
-        return np.subtract(y == y.max(), y == 1, dtype=float)
-
     def sample(self, at: Conditions, rng: np.random.Generator) -> Any:
         latent = at.eta + LINKS[self.link].apply(rng.random(at.eta.shape))
         return 1 + np.searchsorted(at.thresholds, latent)
+
+
+class Hazard(Family):
+    """Rows of y * eta - exposure * exp(eta), where eta is the whole log hazard."""
+
+    name = "hazard"
+    links = ("log",)
+    options: ClassVar[tuple[str, ...]] = ("exposure",)
+    support = "events"
+
+    def check_support(self, y: Floats, trials: Floats | None) -> None:
+        require((y == 0) | (y == 1), "y", y, "it must be 1 for an event and 0 for none")
+
+    def rough_eta(self, y: Floats, trials: Floats | None) -> Floats:
+        return np.zeros(len(y))
+
+
+class Weibull(Hazard):
+    """The hazard is shape * time^(shape - 1) * exp(eta)."""
+
+    name = "weibull"
+    options = ("time", "dispersion")
+    dispersion_name = "shape"
 
 
 FAMILIES: dict[str, type[Family]] = {
@@ -258,6 +268,8 @@ FAMILIES: dict[str, type[Family]] = {
         Ordinal,
         ZeroInflatedPoisson,
         ZeroInflatedNegativeBinomial,
+        Weibull,
+        Hazard,
     )
 }
 

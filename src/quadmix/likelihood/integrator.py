@@ -1,7 +1,7 @@
 """Run the engine over prepared outcomes, on one thread or several."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from .._checks import Floats, Integers
 from .._core import engine
 from .._threads import share
 from ..quadrature.integrals import Integrals
+from ..quadrature.mixing import Component
+from ..quadrature.schemes import Options, normal_scheme, scheme_for
 from .outcomes import Outcome
 
 _LEAST_SHARED_WORK = 2e6  # row-nodes; about half a millisecond
@@ -27,6 +29,7 @@ class Sums:
     gradient: Floats
     information: Floats | None
     scores: Floats | None
+    modes: Any
 
 
 class Integrator:
@@ -43,18 +46,22 @@ class Integrator:
         self.starts, self.weights = starts, weights
         self.blocks = engine.Blocks(
             [
-                (outcome.family.kernel, table, first, outcome.trials is not None, outcome.spans)
+                (outcome.schema.family.kernel, table, first, outcome.sizes is not None, outcome.spans)
                 for outcome, first, table in zip(
                     outcomes, starts, tables or [each.table for each in outcomes], strict=True
                 )
             ]
         )
         self.clusters = len(starts[0]) - 1
-        self.rows = sum(outcome.rows for outcome in outcomes)
+        self.rows = sum(len(outcome.y) for outcome in outcomes)
+        self.quadratic = self.blocks.quadratic
         self.chunks = self._cut_chunks()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Integrator, self._arguments
+
+    def with_tables(self, tables: Sequence[Floats]) -> "Integrator":
+        return Integrator(*self._arguments[:3], tables)
 
     def _cut_chunks(self) -> Integers:
         """Ranges of clusters of like cost. They depend on the data alone, and so do the sums."""
@@ -83,47 +90,55 @@ class Integrator:
         share(job.work, job.stop, threads)
 
     def integrate(
-        self, scheme: engine.Scheme, coefficients: Floats, workers: int, posterior: bool = False
+        self,
+        component: Component,
+        options: Options,
+        coefficients: Floats,
+        workers: int,
+        posterior: bool = False,
     ) -> Integrals:
         """Each cluster's log-likelihood, and on request its posterior for u."""
+        scheme = scheme_for(component, options, 1 if self.quadratic else None)
         shape = self.clusters, coefficients.shape[1] - 1
         modes = np.zeros(shape) if posterior else None
         job, integrals = self._start(scheme, coefficients, self.chunks, modes)
         if posterior:
             means, covariances = np.empty(shape), np.empty((*shape, shape[1]))
             job.ask_posterior(means, covariances)
-            integrals = Integrals(
-                integrals.values, integrals.errors, integrals.statuses, modes, means, covariances
-            )
+            integrals = replace(integrals, modes=modes, means=means, covariances=covariances)
         self._run(job, scheme.nodes, workers)
         return integrals
 
     def differentiate(
         self,
-        scheme: engine.Scheme,
+        options: Options,
         coefficients: Floats,
         terms: NDArray[np.intc],
         workers: int,
-        *,
         information: bool,
-        scores: bool = False,
-        modes: Floats | None = None,
+        scores: bool,
+        modes: Any,
     ) -> Sums:
-        """`terms` has rows (block, column, predictor, axis). `modes` are starts, and updated."""
-        count = len(terms)
+        """`terms` has rows (block, column, predictor, axis). `modes` are from an earlier pass."""
+        count, effects = len(terms), coefficients.shape[1] - 1
+        # A Gaussian model's scores are quadratic in u, so order 3 integrates their squares.
+        exact_order = (3 if information else 2) if self.quadratic else None
+        scheme = normal_scheme(options, effects, exact_order)
+        modes = np.zeros((self.clusters, effects)) if modes is None else modes.copy()
         size = count + count * count * information
         step = 1 + (len(self.chunks) * size) // _MOST_CHUNK_SUMS
-        chunks = np.append(self.chunks[:-1:step], self.clusters)
+        chunks = self.chunks if step == 1 else np.append(self.chunks[:-1:step], self.clusters)
         chunk_sums = np.zeros((len(chunks) - 1, size))
         by_cluster = np.empty((self.clusters, count)) if scores else None
         job, integrals = self._start(scheme, coefficients, chunks, modes)
         job.ask_derivatives(terms, self.weights, chunk_sums, by_cluster)
         self._run(job, 4 * scheme.nodes + _ROW_OVERHEAD, workers)
-        sums, matrix = chunk_sums.sum(axis=0), None
-        if information:
-            upper = sums[count:].reshape(count, count)
-            matrix = upper + upper.T - np.diag(upper.diagonal())
-        return Sums(integrals, sums[:count], matrix, by_cluster)
+        with np.errstate(all="ignore"):
+            sums, matrix = chunk_sums.sum(axis=0), None
+            if information:
+                upper = sums[count:].reshape(count, count)
+                matrix = upper + upper.T - np.diag(upper.diagonal())
+        return Sums(integrals, sums[:count], matrix, by_cluster, modes)
 
     def total(self, by_cluster: Floats) -> float:
         if self.weights is None:

@@ -1,90 +1,67 @@
-"""How a model's parameters make the engine's coefficients.
+"""How a model's values make the engine's coefficients.
 
-The parameters are gathered in one array of *values*: the number 1, each outcome's parameters, then
-the matrix [mean | factor] that gives the effects from (1, u). The engine has a coefficient on 1
-and on each u[k] for every design column, and each is a sum of products of two values.
+The engine has a coefficient on 1 and on each u[k] for every design column. Each is a sum of
+products of two values, which gives every model's derivatives by one chain rule.
 """
 
 from collections.abc import Iterable, Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._checks import Floats, Integers
 from ..quadrature.mixing import Component
 from .outcomes import Outcome
-from .parameters import ROLES, Parameters, checked_values, given_for, role_names
-
-_ONE = 0
+from .parameters import effect_matrix
+from .schema import ONE, Schema
 
 
 class Layout:
-    def __init__(self, outcomes: Mapping[str, Outcome], effects: tuple[str, ...]) -> None:
-        self.outcomes, self.effects = outcomes, effects
-        self.names = {name: role_names(outcome, effects) for name, outcome in outcomes.items()}
-        self.places: dict[tuple[str, str], range] = {}
+    def __init__(self, schema: Schema, outcomes: Mapping[str, Outcome]) -> None:
+        self.schema, self.outcomes, self.axes = schema, outcomes, schema.axes
         self.first_columns: dict[str, int] = {}
-        self.size, self.columns = 1, 0
+        self.columns = 0
         for name, outcome in outcomes.items():
             self.first_columns[name] = self.columns
             self.columns += outcome.spans[-1]
-            for role, names in self.names[name].items():
-                self.places[name, role] = range(self.size, self.size + len(names))
-                self.size += len(names)
-        self.first_effect, self.axes = self.size, len(effects) + 1
-        self.size += len(effects) * self.axes
-
         products = [product for name in outcomes for product in self._products(name)]
         self.targets: Integers
         self.left: Integers
         self.right: Integers
         self.targets, self.left, self.right = np.array(products).T
 
-    def effect_place(self, effect: int, axis: int) -> int:
-        return self.first_effect + effect * self.axes + axis
-
     def _products(self, name: str) -> Iterable[tuple[int, int, int]]:
         """Each product, as its place among the coefficients and the places of its two values."""
-        outcome = self.outcomes[name]
+        schema, columns, own = self.schema, self.outcomes[name].places, self.schema.outcomes[name]
+        dispersion, loadings = schema.places[name, "dispersion"], schema.places[name, "loadings"]
+        alpha = loadings[0] if own.source is not None else ONE
 
         def targets(role: str) -> list[int]:
-            first = self.first_columns[name]
-            return [(first + column) * self.axes for column in outcome.places.get(role, ())]
+            return [(self.first_columns[name] + column) * self.axes for column in columns[role]]
 
-        values = {role: list(self.places[name, role]) for role in ROLES}
         for role, places in (
-            ("x", values["coef"]),
-            ("dispersion", values["dispersion"]),
-            ("thresholds", values["thresholds"] * 2),  # as upper bounds, then as lower ones
-            ("zero", values["zero_coef"]),
+            ("x", schema.places[name, "coef"]),
+            ("dispersion", dispersion),
+            ("log shape", dispersion),
+            ("shape", [schema.exponentials[place] for place in dispersion]),
+            ("thresholds", [*schema.places[name, "thresholds"]] * 2),  # upper bounds, then lower
+            ("zero", schema.places[name, "zero_coef"]),
+            ("current offset", [alpha]),
+            ("unit", [ONE] * len(columns["unit"])),
         ):
-            for target, place in zip(targets(role), places, strict=True):
-                yield target, place, _ONE
-        for target in targets("unit"):
-            yield target, _ONE, _ONE
+            if role in columns:
+                for target, place in zip(targets(role), places, strict=True):
+                    yield target, place, ONE
+        if own.source is not None:
+            source = schema.places[own.source, "coef"]
+            for target, place in zip(targets("current x"), source, strict=True):
+                yield target, place, alpha
         random = targets("z")
-        for effect in range(len(self.effects)):
-            target = random[0 if outcome.association else effect]
-            loading = values["loadings"][effect] if outcome.association else _ONE
+        for effect in range(len(schema.effects)):
+            loaded = own.association == "loadings"
+            target, scale = (random[0], loadings[effect]) if loaded else (random[effect], alpha)
             for axis in range(self.axes):
-                yield target + axis, self.effect_place(effect, axis), loading
-
-    def gather(self, params: Parameters) -> Floats:
-        """The checked values, with zeros for those of the effects."""
-        values = np.zeros(self.size)
-        values[_ONE] = 1
-        for role in ROLES:
-            given = given_for(params, role, self.outcomes)
-            for name, outcome in self.outcomes.items():
-                places, names = self.places[name, role], self.names[name][role]
-                if names or given.get(name) is not None:
-                    label = f"{role}[{name!r}]" if name else role
-                    checked = checked_values(role, label, given.get(name), names, outcome)
-                    values[places.start : places.stop] = checked
-        return values
-
-    def effect_matrix(self, values: Floats) -> Floats:
-        """A view of [mean | factor]."""
-        return values[self.first_effect :].reshape(-1, self.axes)
+                yield target + axis, schema.effect_place(effect, axis), scale
 
     def coefficients(self, values: Floats) -> Floats:
         """An array (design columns, 1 + effects)."""
@@ -95,6 +72,30 @@ class Layout:
     def coefficients_under(self, values: Floats, component: Component) -> Floats:
         """The same for one component of a mixing law, whose u may have fewer dimensions."""
         values, axes = values.copy(), 1 + component.factor.shape[1]
-        matrix = self.effect_matrix(values)
+        matrix = effect_matrix(self.schema, values)
         matrix[:, 0], matrix[:, 1:axes] = component.mean, component.factor
         return self.coefficients(values)[:, :axes]
+
+    def jacobian(self, values: Floats) -> Floats:
+        """Of the flattened coefficients in the values."""
+        jacobian = np.zeros((self.columns * self.axes, len(values)))
+        np.add.at(jacobian, (self.targets, self.left), values[self.right])
+        np.add.at(jacobian, (self.targets, self.right), values[self.left])
+        return jacobian
+
+    def curvature(self, slopes: Floats) -> Floats:
+        """The second derivatives in the values of slopes . coefficients."""
+        half = np.zeros((self.schema.size, self.schema.size))
+        np.add.at(half, (self.left, self.right), slopes[self.targets])
+        return half + half.T
+
+    def describe(self, places: Integers) -> NDArray[np.intc]:
+        """Flat places among the coefficients as rows of (block, column, predictor, axis)."""
+        columns = [
+            (block, column, predictor)
+            for block, outcome in enumerate(self.outcomes.values())
+            for predictor in range(3)
+            for column in range(outcome.spans[predictor], outcome.spans[predictor + 1])
+        ]
+        rows = [(*columns[place // self.axes], place % self.axes) for place in places.tolist()]
+        return np.array(rows, dtype=np.intc)

@@ -13,14 +13,15 @@ from .._checks import Floats, Immutable, flag, one_of, read_only, require, vecto
 from .._threads import worker_count
 from ..quadrature.integrals import Integrals, integrate, report_misses
 from ..quadrature.mixing import Component, Mixing, Normal, NormalMixture
-from ..quadrature.schemes import Options, Order, check_options, scheme_for
+from ..quadrature.schemes import Options, Order, check_options
 from .calculus import Calculus
 from .groups import join_clusters
 from .integrator import Integrator
 from .layout import Layout
 from .outcomes import Outcome
-from .parameters import Parameters, mixing_of
+from .parameters import Parameters, gather, mixing_of
 from .results import Derivatives, Loglik, OrderStudy, Posterior
+from .schema import Schema
 from .vectors import FlatVector
 
 Covariance = str | Sequence[Sequence[int]]
@@ -36,7 +37,6 @@ class Likelihood(Immutable):
     weights: Floats | None
     _layout: Layout
     _integrator: Integrator
-    _blocks: tuple[tuple[int, ...], ...]
 
     def __init__(
         self,
@@ -49,17 +49,18 @@ class Likelihood(Immutable):
         effects = _shared_effects(named)
         groups, starts = join_clusters([outcome.clusters for outcome in named.values()])
         by_cluster = None if weights is None else _cluster_weights(weights, groups)
+        blocks = _covariance_blocks(covariance, len(effects))
+        schema = Schema({name: each.schema for name, each in named.items()}, effects, blocks)
         self._set(
             groups=groups,
             effect_names=effects,
             weights=by_cluster,
-            _layout=Layout(named, effects),
+            _layout=Layout(schema, named),
             _integrator=Integrator(list(named.values()), starts, by_cluster),
-            _blocks=_covariance_blocks(covariance, len(effects)),
         )
 
     def __repr__(self) -> str:
-        families = " and ".join(outcome.family.name for outcome in self._layout.outcomes.values())
+        families = " and ".join(each.family.name for each in self._layout.schema.outcomes.values())
         return (
             f"<{type(self).__name__}: {families}, {self._integrator.rows:,} rows in "
             f"{len(self.groups):,} clusters, effects {', '.join(self.effect_names)}>"
@@ -67,11 +68,11 @@ class Likelihood(Immutable):
 
     @cached_property
     def _vector(self) -> FlatVector:
-        return FlatVector(self._layout, self._blocks)
+        return FlatVector(self._layout.schema)
 
     @cached_property
     def _calculus(self) -> Calculus:
-        return Calculus(self._vector, self._integrator)
+        return Calculus(self._layout, self._vector, self._integrator)
 
     @property
     def parameter_names(self) -> tuple[str, ...]:
@@ -98,7 +99,7 @@ class Likelihood(Immutable):
 
     def _values(self, params: Parameters | ArrayLike) -> tuple[Floats, Mixing]:
         if isinstance(params, Parameters):
-            return self._layout.gather(params), mixing_of(params, len(self.effect_names))
+            return gather(self._layout.schema, params), mixing_of(params, len(self.effect_names))
         flat = self._flat(params)
         return self._vector.values(flat), _FactoredNormal(self._vector.factor(flat))
 
@@ -106,11 +107,8 @@ class Likelihood(Immutable):
         self, values: Floats, mixing: Mixing, options: Options, workers: int, posterior: bool
     ) -> Integrals:
         def over(component: Component, options: Options) -> Integrals:
-            scheme = scheme_for(
-                component, options, 1 if self._integrator.blocks.quadratic else None
-            )
             coefficients = self._layout.coefficients_under(values, component)
-            found = self._integrator.integrate(scheme, coefficients, workers, posterior)
+            found = self._integrator.integrate(component, options, coefficients, workers, posterior)
             if found.modes is None or found.means is None:
                 return found
             return replace(
@@ -131,7 +129,7 @@ class Likelihood(Immutable):
         posterior: bool = False,
     ) -> Integrals:
         """For the package's own use: there is no warning of integrals that miss."""
-        values = self._layout.gather(Parameters(**fields))
+        values = gather(self._layout.schema, Parameters(**fields))
         return self._integrate(values, mixing, options, workers, posterior)
 
     def _summarise(
@@ -218,8 +216,9 @@ class Likelihood(Immutable):
         self._require_possible(point.integrals)
         matrix, integrals = point.information, point.integrals
         if options.order is not None:
-            if matrix is not None and not self._integrator.blocks.quadratic:
-                matrix = self._calculus.difference_information(flat, options, threads)
+            if matrix is not None and not self._integrator.quadratic:
+                steps = 1e-5 * self._calculus.unit_steps(flat)
+                matrix = self._calculus.difference_information(point, steps, options, threads, None)
             if options.tol is not None:
                 integrals = self._integrate(*self._values(flat), options, threads, False)
         assert point.scores is not None
@@ -300,15 +299,27 @@ def _named_outcomes(outcomes: Any) -> dict[str, Outcome]:
 
 
 def _shared_effects(outcomes: Mapping[str, Outcome]) -> tuple[str, ...]:
-    direct = {name: each.z_names for name, each in outcomes.items() if not each.association}
+    direct = {name: each.z_names for name, each in outcomes.items() if not each.schema.association}
     if not direct:
         raise ValueError("one outcome must define the effects: leave its association out")
     effects = next(iter(direct.values()))
-    for names in direct.values():
-        if len(names) != len(effects) or (names != effects and set(names) == set(effects)):
+    for name, outcome in outcomes.items():
+        names, source = outcome.z_names, outcome.schema.source
+        if outcome.schema.association != "loadings" and (
+            len(names) != len(effects) or (names != effects and set(names) == set(effects))
+        ):
             raise ValueError(
-                f"the outcomes share their effects, so their z columns must match, but they are "
-                f"{direct}; use association='loadings', or columns of zeros for unused effects"
+                f"the outcomes share their effects, so their z columns must match, but {name!r} has "
+                f"{names}, not {effects}; use association='loadings', or columns of zeros for "
+                "unused effects"
+            )
+        if source is not None and (
+            source not in direct
+            or len(outcome.places["current x"]) != len(outcomes[source].schema.x_names)
+        ):
+            raise ValueError(
+                f"the CurrentValue of {name!r} must name one of {list(direct)}, and have the same "
+                "x columns as that outcome"
             )
     return effects
 

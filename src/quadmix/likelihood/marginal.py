@@ -128,6 +128,8 @@ def known_outcome(
 ) -> tuple[Outcome, dict[str, Any]]:
     """An outcome whose predictors are given row by row, and its fields of Parameters."""
     kind, y = find_family(family, link), np.atleast_1d(numeric("y", y))
+    if kind.support == "events":
+        raise ValueError(f"the {family} family needs times or exposures; use Outcome and Model")
     kind.check_option("zero_probability", zero_probability)
     kind.check_option("thresholds", thresholds)
     zero_logit = None

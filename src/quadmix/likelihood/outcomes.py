@@ -1,6 +1,7 @@
 """One outcome's rows, checked and laid out for the engine."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 from .._checks import (
     Floats,
     Immutable,
+    Integers,
     by_row,
     columns,
     finite,
@@ -19,10 +21,29 @@ from .._checks import (
 )
 from .._limits import MAX_CATEGORIES, MAX_EFFECTS
 from ..quadrature.schemes import SPARE
-from .families import Family, find_family, require_counts
+from .families import Family, Hazard, find_family, require_counts
 from .groups import Clusters, find_clusters
+from .schema import OutcomeSchema
 
 FAR = 1e50  # stands for an infinite threshold or logit, and can be squared and cubed
+
+
+@dataclass(frozen=True, eq=False)
+class CurrentValue:
+    """The fixed part of another outcome's linear predictor, at the rows of this one.
+
+    Attributes
+    ----------
+    outcome : str
+        Its name in the model.
+    x : array_like of shape (rows, p)
+        Its fixed-effect columns.
+    offset : array_like of shape (rows,), optional
+    """
+
+    outcome: str
+    x: ArrayLike
+    offset: ArrayLike | None = None
 
 
 class Outcome(Immutable):
@@ -50,23 +71,24 @@ class Outcome(Immutable):
         of ones by default.
     categories : int, optional
         For the ordinal family; the largest y by default.
-    association : {None, "loadings"}
-        With "loadings" the effects enter as ``z * (loadings . b)``, and z has one column.
+    time, exposure : array_like, optional
+        For the weibull family, y is 1 for an event at `time` and 0 for censoring. With `exposure`,
+        and in the hazard family, a row adds ``y * log(hazard) - exposure * hazard`` instead.
+    association : "loadings" or CurrentValue, optional
+        With "loadings" the effects enter as ``z * (loadings . b)``, and z has one column. With a
+        `CurrentValue` they enter as alpha times the other outcome's linear predictor, and z has
+        that outcome's columns.
     x_names, z_names, zero_names : sequence of str, optional
         By default a data frame's column names; otherwise "Intercept" for a column of ones, and
         "x1", "z1" and so on by position.
     """
 
-    family: Family
-    association: str | None
-    categories: int | None
-    x_names: tuple[str, ...]
+    schema: OutcomeSchema
     z_names: tuple[str, ...]
-    zero_names: tuple[str, ...]
     rows: int
     clusters: Clusters
-    # The table has one array for y, one for any trials, then the design columns of each of the
-    # engine's three predictors in turn; `spans` and `places` count from the first of those.
+    # The table has one array for y, one for any trials or exposure, then the design columns of
+    # each of the engine's three predictors; `spans` and `places` count from the first of those.
     table: Floats
     spans: tuple[int, ...]
     places: dict[str, list[int]]
@@ -84,24 +106,18 @@ class Outcome(Immutable):
         offset: ArrayLike | None = None,
         zero_x: ArrayLike | None = None,
         categories: int | None = None,
-        association: str | None = None,
+        time: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
+        association: str | CurrentValue | None = None,
         x_names: Sequence[str] | None = None,
         z_names: Sequence[str] | None = None,
         zero_names: Sequence[str] | None = None,
     ) -> None:
         kind = find_family(family, link)
-        response, sizes = _response(kind, y, trials)
+        response, sizes = checked_response(kind, y, trials, exposure)
         rows = len(response)
         fixed = np.empty((rows, 0)) if x is None else columns("x", x, rows)
-        random = np.ones((rows, 1)) if z is None else columns("z", z, rows)
-        if association is not None:
-            one_of("association", association, ["loadings"])
-        most = 1 if association else MAX_EFFECTS
-        if not 1 <= random.shape[1] <= most:
-            raise ValueError(
-                f"z has {random.shape[1]} columns, but needs at least 1, and the limit is {most}"
-                + (" with association='loadings'" if association else " effects")
-            )
+        random = _random_columns(z, rows, association)
         zero = np.empty((rows, 0))
         if zero_x is not None:
             kind.check_option("zero_probability", zero_x, "zero_x")
@@ -109,12 +125,25 @@ class Outcome(Immutable):
         elif "zero_probability" in kind.options:
             zero = np.ones((rows, 1))
         categories = _categories(kind, response, categories)
+        kind.check_option("time", time)
 
         design = _Design()
         design.add("z", 0, list(random.T))
-        design.add("x", 0, list(fixed.T), reuse="z")
-        design.add("unit", 0, [] if offset is None else [by_row("offset", offset, rows)])
-        design.add("dispersion", 1, [np.ones(rows)] if kind.dispersion_name else [])
+        # A fit may have to move the mean of an ordinal x into the thresholds, but not that of z.
+        design.add("x", 0, list(fixed.T), reuse=() if categories else ("z",))
+        if isinstance(association, CurrentValue):
+            design.add("current x", 0, list(columns("its x", association.x, rows).T), reuse=("z",))
+            if association.offset is not None:
+                design.add("current offset", 0, [by_row("its offset", association.offset, rows)])
+        known = [] if offset is None else [by_row("offset", offset, rows)]
+        if time is not None:
+            log_time = _log_time(by_row("time", time, rows), response, sizes)
+            design.add("shape", 0, [log_time])
+            design.add("log shape", 0, [np.ones(rows)], reuse=("z", "x") * (sizes is not None))
+            known.append(-log_time)
+        design.add("unit", 0, known)
+        if kind.dispersion_name and time is None:
+            design.add("dispersion", 1, [np.ones(rows)])
         for predictor, sign in ((1, 1), (2, -1)) if categories else ():
             bound = response - (predictor - 1)  # the number of the row's upper or lower threshold
             design.add("thresholds", predictor, [bound == k for k in range(1, categories or 0)])
@@ -122,18 +151,21 @@ class Outcome(Immutable):
         design.add("zero", 2, list(zero.T))
 
         clusters = find_clusters(groups, rows)
-        arrays = [response, *([] if sizes is None else [sizes]), *design.arrays]
-        table = np.empty((len(arrays), rows + SPARE))
-        table[:, rows:] = 0
-        for target, source in zip(table[:, :rows], arrays, strict=True):
-            target[:] = source if clusters.order is None else source[clusters.order]
+        if time is not None and sizes is None:
+            table, clusters = _weibull_table(response, design, clusters)
+        else:
+            table = _table([response, sizes, *design.arrays], clusters.order)
+        current = association.outcome if isinstance(association, CurrentValue) else None
         self._set(
-            family=kind,
-            association=association,
-            categories=categories,
-            x_names=_names("x", x_names, x, fixed),
+            schema=OutcomeSchema(
+                kind,
+                _names("x", x_names, x, fixed),
+                _names("zero", zero_names, zero_x, zero),
+                categories,
+                "current_value" if current is not None else "loadings" if association else None,
+                current,
+            ),
             z_names=_names("z", z_names, z, random),
-            zero_names=_names("zero", zero_names, zero_x, zero),
             rows=rows,
             clusters=clusters,
             table=read_only(table),
@@ -143,23 +175,24 @@ class Outcome(Immutable):
 
     def __repr__(self) -> str:
         return (
-            f"<Outcome: {self.family.name} ({self.family.link}), {self.rows:,} rows in "
-            f"{len(self.clusters.labels):,} clusters>"
+            f"<Outcome: {self.schema.family.name} ({self.schema.family.link}), {self.rows:,} rows "
+            f"in {len(self.clusters.labels):,} clusters>"
         )
 
     @property
     def y(self) -> Floats:
-        """The responses, sorted by cluster."""
-        return self.table[0, : self.rows]
+        """The responses in the table, which is sorted by cluster."""
+        return self.table[0, :-SPARE]
 
     @property
-    def trials(self) -> Floats | None:
-        return self.table[1, : self.rows] if "trials" in self.family.options else None
+    def sizes(self) -> Floats | None:
+        """The trials or the exposures in the table, if it has any."""
+        return self.table[1, :-SPARE] if len(self.table) - self.spans[-1] == 2 else None
 
     @property
     def design(self) -> Floats:
         """The design columns of the table, as an array (columns, rows)."""
-        return self.table[len(self.table) - self.spans[-1] :, : self.rows]
+        return self.table[len(self.table) - self.spans[-1] :, :-SPARE]
 
 
 class _Design:
@@ -170,11 +203,11 @@ class _Design:
         self.spans = [0, 0, 0, 0]
         self.places: dict[str, list[int]] = {}
 
-    def add(self, role: str, predictor: int, arrays: list[Any], reuse: str = "") -> None:
-        """A column equal to one of the role `reuse` is stored, and summed over, only once."""
+    def add(self, role: str, predictor: int, arrays: list[Any], reuse: Sequence[str] = ()) -> None:
+        """A column equal to one with a role in `reuse` is stored, and summed over, only once."""
         places = self.places.setdefault(role, [])
         for array in arrays:
-            for place in self.places.get(reuse, ()):
+            for place in (place for other in reuse for place in self.places[other]):
                 other = self.arrays[place]
                 if array[-1] == other[-1] and np.array_equal(array, other):
                     break
@@ -185,21 +218,70 @@ class _Design:
         self.spans[predictor + 1 :] = [len(self.arrays)] * (3 - predictor)
 
 
-def _response(
-    family: Family, y: ArrayLike, trials: ArrayLike | None
+def _table(arrays: list[Any], order: Integers | None) -> Floats:
+    arrays = [array for array in arrays if array is not None]
+    table = np.empty((len(arrays), len(arrays[0] if order is None else order) + SPARE))
+    table[:, -SPARE:] = 0
+    for target, source in zip(table[:, :-SPARE], arrays, strict=True):
+        target[:] = source if order is None else source[order]
+    return table
+
+
+def _weibull_table(events: Floats, design: _Design, clusters: Clusters) -> tuple[Floats, Clusters]:
+    """Each row twice: for the log hazard at its event, and for its whole cumulative hazard.
+
+    That is time^shape * exp(eta), so the second copy lacks the factor shape / time.
+    """
+    order = np.repeat(np.arange(len(events)) if clusters.order is None else clusters.order, 2)
+    table = _table([events, np.ones(len(events)), *design.arrays], order)
+    table[1, ::2] = table[0, 1::2] = 0
+    table[[2 + design.places[role][-1] for role in ("log shape", "unit")], 1::2] = 0
+    return table, Clusters(clusters.labels, order, 2 * clusters.starts)
+
+
+def checked_response(
+    family: Family, y: ArrayLike, trials: ArrayLike | None, exposure: ArrayLike | None = None
 ) -> tuple[Floats, Floats | None]:
+    """The responses, and their trials or exposures."""
     response = finite("y", y)
     if response.size == 0 or response.shape[1:] not in ((), (1,)):
         raise ValueError(
             f"y has shape {response.shape}, but must be a vector with at least one row"
         )
-    response = response.reshape(-1)
+    response, sizes = response.reshape(-1), None
     family.check_option("trials", trials)
-    sizes = None if trials is None else by_row("trials", trials, len(response))
-    if sizes is not None:
+    if not (isinstance(family, Hazard) and "time" in family.options):
+        family.check_option("exposure", exposure)
+    if trials is not None:
+        sizes = by_row("trials", trials, len(response))
         require_counts("trials", sizes, 0, "it must be a whole number from 0 to 2^53")
+    if exposure is not None:
+        sizes = by_row("exposure", exposure, len(response))
+        require(sizes >= 0, "exposure", sizes, "it cannot be negative")
     family.check_support(response, sizes)
     return response, sizes
+
+
+def _random_columns(z: ArrayLike | None, rows: int, association: Any) -> Floats:
+    random = np.ones((rows, 1)) if z is None else columns("z", z, rows)
+    if isinstance(association, str):
+        one_of("association, unless it is a CurrentValue,", association, ["loadings"])
+        if random.shape[1] != 1:
+            raise ValueError("with association='loadings', z must be None or one column")
+    elif not (association is None or isinstance(association, CurrentValue)):
+        raise TypeError("association must be None, 'loadings' or a quadmix.CurrentValue")
+    if not 1 <= random.shape[1] <= MAX_EFFECTS:
+        raise ValueError(
+            f"z has {random.shape[1]} columns, but needs at least 1, and the limit is "
+            f"{MAX_EFFECTS} effects"
+        )
+    return random
+
+
+def _log_time(time: Floats, events: Floats, exposure: Floats | None) -> Floats:
+    used = True if exposure is None else (events > 0) | (exposure > 0)
+    require((time > 0) | np.logical_not(used), "time", time, "a Weibull time must be positive")
+    return np.log(np.where(used, time, 1.0))
 
 
 def _categories(family: Family, y: Floats, stated: int | None) -> int | None:
@@ -211,7 +293,7 @@ def _categories(family: Family, y: Floats, stated: int | None) -> int | None:
     if whole_number("the number of categories", count, MAX_CATEGORIES) < 2:
         raise ValueError("an ordinal response needs at least 2 categories")
     require(y <= count, "y", y, f"there are only {count} categories ({count - 1} thresholds)")
-    return count
+    return int(count)
 
 
 def _names(role: str, stated: Sequence[str] | None, given: Any, matrix: Floats) -> tuple[str, ...]:

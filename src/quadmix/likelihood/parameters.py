@@ -1,5 +1,6 @@
 """The values of a model's parameters."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
@@ -9,11 +10,10 @@ from numpy.typing import ArrayLike
 
 from .._checks import Floats, real_number, require, vector
 from ..quadrature.mixing import Discrete, Mixing, Normal, NormalMixture
-from .families import DISPERSION_RANGE
-from .outcomes import Outcome
+from .families import DISPERSION_RANGE, Family
+from .schema import ONE, ROLES, Schema
 
 ByOutcome = ArrayLike | Mapping[str, Any] | None
-ROLES = ("coef", "dispersion", "thresholds", "zero_coef", "loadings")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -38,7 +38,7 @@ class Parameters:
     zero_coef : array_like or dict by column name
         The coefficients of the logit of the zero probability.
     loadings : array_like or dict by effect name
-        Of an outcome with ``association="loadings"``.
+        Of an outcome with ``association="loadings"``; for a `CurrentValue`, its alpha.
     """
 
     coef: ByOutcome = None
@@ -52,18 +52,6 @@ class Parameters:
     def __repr__(self) -> str:
         given = ((field.name, getattr(self, field.name)) for field in fields(self))
         return f"Parameters({', '.join(f'{n}={v!r}' for n, v in given if v is not None)})"
-
-
-def role_names(outcome: Outcome, effects: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
-    """The names of the entries of each of an outcome's parameters; empty if it has none."""
-    dispersion = outcome.family.dispersion_name
-    return {
-        "coef": outcome.x_names,
-        "dispersion": (dispersion,) if dispersion else (),
-        "thresholds": tuple(map(str, range(1, outcome.categories or 1))),
-        "zero_coef": outcome.zero_names,
-        "loadings": effects if outcome.association else (),
-    }
 
 
 def mixing_of(params: Parameters, effects: int) -> Mixing:
@@ -80,35 +68,53 @@ def mixing_of(params: Parameters, effects: int) -> Mixing:
     return mixing
 
 
-def given_for(params: Parameters, role: str, outcomes: Mapping[str, Outcome]) -> Mapping[str, Any]:
-    """A field of the parameters by outcome. A lone outcome has the empty name."""
+def effect_matrix(schema: Schema, values: Floats) -> Floats:
+    """A view of [mean | factor]."""
+    end = schema.effect_place(len(schema.effects), 0)
+    return values[schema.first_effect : end].reshape(-1, schema.axes)
+
+
+def gather(schema: Schema, params: Parameters) -> Floats:
+    """The checked values, with zeros for those of the effects."""
+    values = np.zeros(schema.size)
+    values[ONE] = 1
+    for role in ROLES:
+        given = _by_outcome(params, role, schema)
+        for name, outcome in schema.outcomes.items():
+            places, names = schema.places[name, role], schema.names[name, role]
+            if names or given.get(name) is not None:
+                label = f"{role}[{name!r}]" if name else role
+                checked = _checked(role, label, given.get(name), names, outcome.family)
+                values[places.start : places.stop] = checked
+    for log, place in schema.exponentials.items():
+        values[place] = math.exp(values[log])
+    return values
+
+
+def _by_outcome(params: Parameters, role: str, schema: Schema) -> Mapping[str, Any]:
     given = getattr(params, role)
-    if "" in outcomes:
+    if "" in schema.outcomes:
         return {"": given}
     if given is None:
         return {}
-    if not isinstance(given, Mapping) or not given.keys() <= outcomes.keys():
+    if not isinstance(given, Mapping) or not given.keys() <= schema.outcomes.keys():
         raise ValueError(
-            f"{role} must be a dict whose keys are among the outcomes {list(outcomes)}, not "
+            f"{role} must be a dict whose keys are among the outcomes {list(schema.outcomes)}, not "
             f"{given!r:.100}"
         )
     return given
 
 
-def checked_values(
-    role: str, label: str, given: Any, names: tuple[str, ...], outcome: Outcome
-) -> Floats:
+def _checked(role: str, label: str, given: Any, names: tuple[str, ...], family: Family) -> Floats:
     """One parameter of one outcome as a vector; the dispersion as its log."""
     if role == "zero_coef":
-        outcome.family.check_option("zero_probability", given, label)
+        family.check_option("zero_probability", given, label)
     elif role in ("dispersion", "thresholds"):
-        outcome.family.check_option(role, given, label)
+        family.check_option(role, given, label)
     if given is None:
-        if names:
-            raise ValueError(f"the parameters need {label}, with values for {list(names)}")
-        return np.empty(0)
+        raise ValueError(f"the parameters need {label}, with values for {list(names)}")
     if role == "loadings" and not names:
-        raise ValueError(f"{label} is given, but the outcome lacks association='loadings'")
+        raise ValueError(f"{label} is given, but the outcome lacks association=")
     if role == "dispersion":
         return np.log([real_number(label, given, *DISPERSION_RANGE)])
     if hasattr(given, "keys") and all(isinstance(key, str) for key in given.keys()):  # noqa: SIM118

@@ -1,19 +1,16 @@
-"""The flat, unconstrained vector of a model's parameters, and the chain rule into it."""
+"""The flat, unconstrained vector of a model's parameters."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .._checks import Floats, Integers
+from .._checks import Floats
 from .._limits import MAX_PARAMETERS
 from ..quadrature.covariance import upper_factor
 from ..quadrature.mixing import Normal
 from .families import DISPERSION_RANGE
-from .layout import Layout
-from .parameters import ROLES, Parameters, mixing_of
+from .parameters import Parameters, effect_matrix, gather, mixing_of
+from .schema import ONE, ROLES, Schema, qualified
 
 _ENTRY_NAMES = {
     "coef": "{}",
@@ -22,10 +19,7 @@ _ENTRY_NAMES = {
     "zero_coef": "zero[{}]",
     "loadings": "loading[{}]",
 }
-
-
-def qualified(outcome: str, name: str) -> str:
-    return f"{outcome}.{name}" if outcome else name
+_LOG_RANGE = np.log(DISPERSION_RANGE)
 
 
 class FlatVector:
@@ -33,37 +27,36 @@ class FlatVector:
     logs of the gaps; and the free entries of the upper triangle A, with ``cov = A A'``.
     """
 
-    def __init__(self, layout: Layout, blocks: Sequence[Sequence[int]]) -> None:
-        self.layout = layout
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
         names: list[str] = []
         self.entries: dict[tuple[str, str], slice] = {}
-        for (outcome, role), places in layout.places.items():
-            self.entries[outcome, role] = slice(places.start - 1, places.stop - 1)
-            own = [_ENTRY_NAMES[role].format(name) for name in layout.names[outcome][role]]
+        for (outcome, role), labels in schema.names.items():
+            self.entries[outcome, role] = slice(len(names), len(names) + len(labels))
+            own = [_ENTRY_NAMES[role].format(label) for label in labels]
             if role == "thresholds" and own:
                 own[0] = "threshold[1]"
+            if role == "loadings" and schema.outcomes[outcome].source is not None:
+                own = list(labels)
             names += [qualified(outcome, name) for name in own]
-        self.pairs = sorted((i, j) for block in blocks for i in block for j in block if i <= j)
+        self.pairs = sorted((i, j) for block in schema.blocks for i in block for j in block if i <= j)
         self.first_factor = len(names)
-        names += [f"factor[{layout.effects[i]}, {layout.effects[j]}]" for i, j in self.pairs]
+        names += [f"factor[{schema.effects[i]}, {schema.effects[j]}]" for i, j in self.pairs]
         if len(names) > MAX_PARAMETERS:
             raise ValueError(
                 f"the model has {len(names):,} parameters, past the limit of {MAX_PARAMETERS:,}"
             )
         self.names = tuple(names)
-        factor_places = [layout.effect_place(i, 1 + j) for i, j in self.pairs]
-        self.places = np.array([*range(1, layout.first_effect), *factor_places])
+        factor_places = [schema.effect_place(i, 1 + j) for i, j in self.pairs]
+        self.places = np.array([*range(ONE + 1, schema.first_effect), *factor_places])
         self.thresholds = [e for (_, role), e in self.entries.items() if role == "thresholds"]
-        self.thresholds = [e for e in self.thresholds if e.stop - e.start > 1]
-        self.dispersions = [
-            e.start
-            for (_, role), e in self.entries.items()
-            if role == "dispersion" and e.stop > e.start
-        ]
+        self.thresholds = [entries for entries in self.thresholds if entries.stop > entries.start]
+        self.gaps = [k for entries in self.thresholds for k in range(entries.start + 1, entries.stop)]
+        self.dispersions = [place - (ONE + 1) for place in schema.exponentials]
 
     def pack(self, params: Parameters) -> Floats:
-        values = self.layout.gather(params)
-        mixing = mixing_of(params, len(self.layout.effects))
+        values = gather(self.schema, params)
+        mixing = mixing_of(params, len(self.schema.effects))
         if not isinstance(mixing, Normal) or mixing.mean.any():
             raise ValueError("derivatives and fits need normal effects with mean 0; give cov")
         allowed = np.zeros(mixing.cov.shape, dtype=bool)
@@ -73,7 +66,10 @@ class FlatVector:
                 f"cov[{i}, {j}] is {mixing.cov[i, j]}, but the model's covariance holds these "
                 "effects uncorrelated; set it to 0"
             )
-        self.layout.effect_matrix(values)[:, 1:] = upper_factor(mixing.cov)
+        effect_matrix(self.schema, values)[:, 1:] = upper_factor(mixing.cov)
+        return self.from_values(values)
+
+    def from_values(self, values: Floats) -> Floats:
         vector: Floats = values[self.places]
         for entries in self.thresholds:
             vector[entries][1:] = np.log(np.diff(vector[entries]))
@@ -84,81 +80,52 @@ class FlatVector:
         for entries in self.thresholds:
             natural[entries][1:] = np.exp(vector[entries][1:])
             natural[entries] = natural[entries].cumsum()
-        values = np.zeros(self.layout.size)
-        values[0], values[self.places] = 1, natural
+        values = np.zeros(self.schema.size)
+        values[ONE], values[self.places] = 1, natural
+        for log, place in self.schema.exponentials.items():
+            values[place] = np.exp(values[log])
         return values
 
     def out_of_range(self, vector: Floats) -> str | None:
         """The name of an entry whose exponential the engine cannot take, if any."""
-        low, high = np.log(DISPERSION_RANGE)
-        gaps = [k for entries in self.thresholds for k in range(entries.start + 1, entries.stop)]
-        return next(
-            (self.names[k] for k in self.dispersions + gaps if not low <= vector[k] <= high), None
-        )
+        low, high = _LOG_RANGE
+        logs = self.dispersions + self.gaps
+        return next((self.names[k] for k in logs if not low <= vector[k] <= high), None)
 
     def factor(self, vector: Floats) -> Floats:
-        return self.layout.effect_matrix(self.values(vector))[:, 1:]
+        factor = np.zeros((len(self.schema.effects),) * 2)
+        for pair, entry in zip(self.pairs, vector[self.first_factor :], strict=True):
+            factor[pair] = entry
+        return factor
+
+    def with_factor(self, vector: Floats, factor: Floats) -> Floats:
+        return np.r_[vector[: self.first_factor], [factor[pair] for pair in self.pairs]]
 
     def unpack(self, vector: Floats) -> Parameters:
         values, factor = self.values(vector), self.factor(vector)
         by_role: dict[str, dict[str, Any]] = {role: {} for role in ROLES}
-        for (outcome, role), places in self.layout.places.items():
+        for (outcome, role), places in self.schema.places.items():
             if places:
                 part = values[places.start : places.stop]
                 by_role[role][outcome] = float(np.exp(part[0])) if role == "dispersion" else part
         fields = {role: given.get("", given) for role, given in by_role.items() if given}
         return Parameters(cov=factor @ factor.T, **fields)
 
-    def natural_jacobian(self, vector: Floats) -> Floats:
-        """Of values[places], which differ from the vector only in the thresholds."""
-        jacobian = np.eye(len(vector))
+    def jacobian(self, vector: Floats) -> Floats:
+        """Of the values."""
+        jacobian = np.zeros((self.schema.size, len(vector)))
+        jacobian[self.places, np.arange(len(vector))] = 1
         for entries in self.thresholds:
             steps = np.r_[1, np.exp(vector[entries][1:])]
-            jacobian[entries, entries] = np.tril(np.broadcast_to(steps, (len(steps), len(steps))))
+            jacobian[self.places[entries], entries] = np.tri(len(steps)) * steps
+        for entry, place in zip(self.dispersions, self.schema.exponentials.values(), strict=True):
+            jacobian[place, entry] = np.exp(vector[entry])
         return jacobian
 
-    def reach(self) -> Integers:
-        """The coefficients that depend on the vector."""
-        return np.unique(self.layout.targets[np.isin(self.layout.left, self.places)])
-
-    def jacobian(self, vector: Floats) -> Floats:
-        """Of the flattened coefficients."""
-        layout, values = self.layout, self.values(vector)
-        by_value = np.zeros((layout.columns * layout.axes, layout.size))
-        np.add.at(by_value, (layout.targets, layout.left), values[layout.right])
-        np.add.at(by_value, (layout.targets, layout.right), values[layout.left])
-        jacobian: Floats = by_value[:, self.places]
-        return jacobian @ self.natural_jacobian(vector) if self.thresholds else jacobian
-
-    def curvature(self, vector: Floats, slopes: Floats, gradient: Floats) -> Floats:
-        """What the bending of this map adds to the second derivatives of a function.
-
-        `slopes` is the function's gradient in the coefficients, and `gradient` that in the vector.
-        """
-        layout = self.layout
-        by_value = np.zeros((layout.size, layout.size))
-        np.add.at(by_value, (layout.left, layout.right), slopes[layout.targets])
-        curvature: Floats = (by_value + by_value.T)[self.places][:, self.places]
-        for entries in self.thresholds:
-            gaps = np.arange(entries.start + 1, entries.stop)
-            curvature[gaps, gaps] += gradient[gaps]
-        return curvature
-
-
-@dataclass(frozen=True, eq=False)
-class Terms:
-    """Some of the engine's coefficients: their flat places, and their description for it."""
-
-    places: Integers
-    table: NDArray[np.intc]
-
-    @classmethod
-    def at(cls, layout: Layout, places: Integers) -> "Terms":
-        columns = [
-            (block, column, predictor)
-            for block, outcome in enumerate(layout.outcomes.values())
-            for predictor in range(3)
-            for column in range(outcome.spans[predictor], outcome.spans[predictor + 1])
-        ]
-        table = [(*columns[place // layout.axes], place % layout.axes) for place in places.tolist()]
-        return cls(places, np.array(table, dtype=np.intc))
+    def curvature(self, jacobian: Floats, slopes: Floats) -> Floats:
+        """The second derivatives of slopes . values, which come from the exponentials alone."""
+        diagonal = np.zeros(jacobian.shape[1])
+        diagonal[self.gaps] = slopes @ jacobian[:, self.gaps]
+        for entry, place in zip(self.dispersions, self.schema.exponentials.values(), strict=True):
+            diagonal[entry] = slopes[place] * jacobian[place, entry]
+        return np.diag(diagonal)

@@ -25,6 +25,7 @@ class Options:
     order: int | None
     adaptive: bool
     tol: float | None
+    rough: bool = False  # the rule need not be exactly the one of that order
 
 
 def check_options(order: Order, adaptive: bool, tol: float | None) -> Options:
@@ -74,6 +75,8 @@ def normal_scheme(options: Options, effects: int, exact_order: int | None = None
     method = engine.Method.ADAPTIVE if options.adaptive else engine.Method.PLAIN
     # An error in the mode enters the value multiplied by about the rule's own error.
     mode_tolerance = 1e-10 if order < 5 else 1e-8 if order < 11 else 1e-6
+    if options.rough:
+        mode_tolerance = 1e-3
     return engine.Scheme(method, effects, [_hermite_axis(order)], tol, mode_tolerance, False)
 
 

@@ -10,6 +10,7 @@ include "gamma.pxi"
 include "beta.pxi"
 include "ordinal.pxi"
 include "zero_inflated.pxi"
+include "hazard.pxi"
 
 cdef dict RUNNERS = {
     "bernoulli_logit": <size_t>run_bernoulli_logit,
@@ -27,6 +28,8 @@ cdef dict RUNNERS = {
     "ordinal_probit": <size_t>run_ordinal_probit,
     "zero_inflated_poisson_log": <size_t>run_inflated_poisson,
     "zero_inflated_negative_binomial_log": <size_t>run_inflated_negative_binomial,
+    "hazard_log": <size_t>run_hazard,
+    "weibull_log": <size_t>run_hazard,
 }
 
 

@@ -1,0 +1,355 @@
+"""A fitted model, and inference from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from .._checks import Floats, Immutable, one_of, read_only, real_number
+from ..likelihood.parameters import Parameters
+from ..likelihood.results import Posterior
+from ..likelihood.schema import Schema
+from ..likelihood.vectors import FlatVector
+from .estimator import Estimator
+from .findings import Findings
+from .profiles import Profile
+from .quantities import Quantities
+from .restrictions import Restrictions
+from .summaries import Summary, summarise
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """All that a fit knows without its data. `error` is None until it has been estimated."""
+
+    schema: Schema
+    findings: Findings
+    held: dict[str, float]
+    order: int | None
+    error: float | None
+    standard_errors: str
+    weighting: str | None
+    rows: dict[str, int]
+    clusters: int
+    sample_size: float
+    passes: int
+    notes: dict[str, list[str]] = field(default_factory=dict)  # by outcome, lines for the summary
+
+
+@dataclass(frozen=True)
+class SubmodelFit:
+    """One outcome's share of a fit.
+
+    Attributes
+    ----------
+    family, link : str
+    coef : dict
+        The fixed effects by name.
+    se : dict
+        The standard errors of all the outcome's parameters, by name.
+    dispersion : float or None
+    thresholds : tuple of float
+    zero_coef, loadings : dict
+    alpha : float or None
+        The coefficient of the current value.
+    """
+
+    family: str
+    link: str
+    coef: dict[str, float]
+    se: dict[str, float]
+    dispersion: float | None
+    thresholds: tuple[float, ...]
+    zero_coef: dict[str, float]
+    loadings: dict[str, float]
+    alpha: float | None
+
+
+class Fit(Immutable):
+    """A maximum-likelihood fit.
+
+    Parameters are named as in the summary: a coefficient by its column; "sigma", "theta", "shape"
+    or "phi"; "threshold[1]", "zero[Intercept]", "loading[time]", "alpha"; "sd[time]" and
+    "cor[Intercept, time]". With several outcomes, an outcome's own have its name and a dot first.
+
+    Attributes
+    ----------
+    loglik : float
+    converged : bool
+        Whether a proper maximum was reached, within the tolerance. If not, `message` says why.
+    message : str
+    boundary : tuple of str
+        The parameters at the edge of their range, such as an SD of 0 or a correlation of 1.
+    names : tuple of str
+        Of all the parameters, in the order of `cov`.
+    passes : int
+        How often the data were integrated.
+    """
+
+    loglik: float
+    converged: bool
+    message: str
+    boundary: tuple[str, ...]
+    names: tuple[str, ...]
+    passes: int
+    _record: Record
+    _quantities: Quantities
+    _estimator: Estimator | None
+
+    def __init__(self, record: Record, estimator: Estimator | None) -> None:
+        quantities = Quantities(FlatVector(record.schema)) if estimator is None else estimator.quantities
+        self._set(
+            loglik=record.findings.loglik,
+            converged=record.findings.problem is None,
+            message=record.findings.problem or "converged",
+            boundary=record.findings.boundary,
+            names=quantities.names,
+            passes=record.passes,
+            _record=record,
+            _quantities=quantities,
+            _estimator=estimator,
+        )
+
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else f"NOT CONVERGED ({self.message})"
+        return f"<{type(self).__name__}: log-likelihood {self.loglik:.4f}, {state}>"
+
+    def _with_data(self, purpose: str) -> Estimator:
+        if self._estimator is None:
+            raise ValueError(f"{purpose} needs the training data, which this fit does not hold")
+        return self._estimator
+
+    @cached_property
+    def _restrictions(self) -> Restrictions:
+        return Restrictions(self._quantities, self._quantities.checked(self._record.held, "fixed"))
+
+    @cached_property
+    def _values(self) -> Floats:
+        values = self._quantities.values(self._record.findings.vector)
+        values[list(self._restrictions.held)] = list(self._restrictions.held.values())
+        return read_only(values)
+
+    @cached_property
+    def _root(self) -> Floats:
+        findings = self._record.findings
+        root = self._quantities.jacobian(findings.vector) @ findings.root
+        root[list(self._restrictions.held)] = 0
+        root[[self._quantities.index[name] for name in findings.boundary + findings.undetermined]] = np.nan
+        return read_only(root)
+
+    @property
+    def estimates(self) -> dict[str, float]:
+        """Every parameter by name."""
+        return dict(zip(self.names, self._values.tolist(), strict=True))
+
+    @property
+    def se(self) -> dict[str, float]:
+        """Their standard errors: 0 if held fixed, and NaN on the boundary or if undetermined."""
+        return dict(zip(self.names, np.linalg.norm(self._root, axis=1).tolist(), strict=True))
+
+    @property
+    def cov(self) -> Floats:
+        """The covariance of all the estimates, in the order of `names`."""
+        return self._root @ self._root.T
+
+    @property
+    def coef(self) -> dict[str, float]:
+        """The fixed effects by name."""
+        pairs = zip(self._quantities.all, self._values.tolist(), strict=True)
+        return {each.name: value for each, value in pairs if each.role == "coef"}
+
+    @property
+    def params(self) -> Parameters:
+        """The estimates, as a `Model` takes them."""
+        return self._quantities.vector.unpack(self._record.findings.vector)
+
+    @property
+    def effect_names(self) -> tuple[str, ...]:
+        """Of the random effects, in the order of `random_cov`."""
+        return self._record.schema.effects
+
+    @property
+    def random_cov(self) -> Floats:
+        """The covariance of the random effects."""
+        return np.asarray(self.params.cov)
+
+    @property
+    def random_sd(self) -> Floats:
+        """Their standard deviations."""
+        return np.sqrt(self.random_cov.diagonal())
+
+    @property
+    def submodels(self) -> dict[str, SubmodelFit]:
+        """Each outcome's estimates. A lone outcome has the empty name."""
+        return {name: self._submodel(name) for name in self._record.schema.outcomes}
+
+    def _submodel(self, name: str) -> SubmodelFit:
+        schema, estimates, errors = self._record.schema.outcomes[name], self.estimates, self.se
+        own = [each for each in self._quantities.all[: len(self._quantities.places)] if each.outcome == name]
+
+        def role(wanted: str) -> dict[str, float]:
+            return {each.label: estimates[each.name] for each in own if each.role == wanted}
+
+        loadings = role("loadings")
+        return SubmodelFit(
+            schema.family.name,
+            schema.family.link,
+            role("coef"),
+            {each.name[len(name) + bool(name) :]: errors[each.name] for each in own},
+            next(iter(role("dispersion").values()), None),
+            tuple(role("thresholds").values()),
+            role("zero_coef"),
+            {} if schema.source else loadings,
+            loadings["alpha"] if schema.source else None,
+        )
+
+    def _lone(self, attribute: str) -> SubmodelFit:
+        if len(names := list(self._record.schema.outcomes)) > 1:
+            raise AttributeError(f"each outcome has its own; use submodels[{names[0]!r}].{attribute}")
+        return self._submodel(names[0])
+
+    @property
+    def dispersion(self) -> float | None:
+        """The family's sigma, theta, shape or phi."""
+        return self._lone("dispersion").dispersion
+
+    @property
+    def thresholds(self) -> tuple[float, ...]:
+        """Of an ordinal outcome."""
+        return self._lone("thresholds").thresholds
+
+    @property
+    def zero_coef(self) -> dict[str, float]:
+        """The coefficients of the logit of the zero probability."""
+        return self._lone("zero_coef").zero_coef
+
+    @cached_property
+    def loglik_error(self) -> float:
+        """The estimated quadrature error of `loglik`.
+
+        At an integer order it is measured against the automatic rule, on first use.
+        """
+        if self._record.error is not None:
+            return self._record.error
+        estimator = self._with_data("the error")
+        return estimator.error_of(self._record.findings.vector, self.loglik)
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows were used, in all outcomes."""
+        return sum(self._record.rows.values())
+
+    @property
+    def n_clusters(self) -> int:
+        """How many clusters they form."""
+        return self._record.clusters
+
+    @property
+    def n_parameters(self) -> int:
+        """How many parameters were estimated."""
+        return self._restrictions.count
+
+    def _require_likelihood(self, purpose: str) -> None:
+        if self._record.weighting == "sampling":
+            raise ValueError(
+                f"{purpose} needs a true likelihood, which sampling weights do not give; use the "
+                "Wald intervals and tests"
+            )
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion."""
+        self._require_likelihood("AIC")
+        return 2 * (self.n_parameters - self.loglik)
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian information criterion, with the number of rows as the sample size."""
+        self._require_likelihood("BIC")
+        return float(np.log(self._record.sample_size) * self.n_parameters - 2 * self.loglik)
+
+    def confint(
+        self, names: str | Sequence[str] | None = None, *, level: float = 0.95, method: str = "wald"
+    ) -> dict[str, tuple[float, float]]:
+        """Confidence intervals by name; "var[time]" gives that of a variance.
+
+        Parameters
+        ----------
+        names : str or sequence of str, optional
+            All the parameters by default.
+        level : float
+        method : {"wald", "profile"}
+            Wald intervals are symmetric in the log of an SD or dispersion and in atanh of a
+            correlation; with no standard error they are the whole range. Profile intervals refit
+            the model, and are the better ones for SDs and correlations.
+        """
+        threshold = float(ndtri(0.5 + real_number("level", level, 0.01, 1 - 1e-9) / 2))
+        profile = one_of("method", method, ("wald", "profile")) == "profile"
+        if profile:
+            self._require_likelihood("a profile")
+            if not self.converged or self._record.standard_errors == "sandwich":
+                raise ValueError("a profile needs a converged fit, and has no sandwich form")
+        intervals, errors = {}, np.linalg.norm(self._root, axis=1)
+        for name in self.names if names is None else [names] if isinstance(names, str) else names:
+            index, squared = self._quantities.find(name, "names")
+            scale, value = self._quantities.all[index].scale, self._values[index]
+            if index in self._restrictions.held:
+                ends = value, value
+            elif profile and not np.isnan(value):
+                estimator = self._with_data("a profile")
+                ends = Profile(estimator, self._restrictions, self._record.findings, index).interval(threshold)
+            elif np.isnan(errors[index]):
+                ends = scale.low, scale.high
+            else:
+                with np.errstate(all="ignore"):
+                    half = threshold * errors[index] * scale.slope(value)
+                    ends = scale.invert(scale.apply(value) + np.array([-half, half]))
+            intervals[name] = float(ends[0]) ** (1 + squared), float(ends[1]) ** (1 + squared)
+        return intervals
+
+    def _columns(self, level: float, method: str) -> dict[str, Any]:
+        errors = np.linalg.norm(self._root, axis=1)
+        tested = [each.role in ("coef", "zero_coef", "loadings") for each in self._quantities.all]
+        z = self._values / np.where(tested & (errors > 0), errors, np.nan)
+        lower, upper = np.transpose(list(self.confint(level=level, method=method).values()))
+        p = 2 * ndtr(-abs(z))
+        return {"estimate": self._values, "se": errors, "z": z, "p": p, "lower": lower, "upper": upper}
+
+    def table(self, *, level: float = 0.95, method: str = "wald") -> "pd.DataFrame":
+        """Every parameter with its standard error, Wald test and interval, as a data frame."""
+        import pandas as pd
+
+        return pd.DataFrame(self._columns(level, method), pd.Index(self.names, name="parameter"))
+
+    def summary(self, *, level: float = 0.95, method: str = "wald") -> Summary:
+        """A report that prints as text, and shows as tables in a notebook."""
+        criteria = None if self._record.weighting == "sampling" else (self.aic, self.bic)
+        columns = self._columns(level, method)
+        return summarise(self._record, self._quantities, columns, self.loglik_error, criteria, level, method)
+
+    def posterior(self) -> Posterior:
+        """The mode, mean and covariance of each cluster's effects, as arrays."""
+        estimator = self._with_data("the clusters' effects")
+        return estimator.model.posterior(self._record.findings.vector, workers=estimator.settings.workers)
+
+    def _cluster_index(self, groups: Any) -> "pd.Index[Any]":
+        import pandas as pd
+
+        return pd.Index(groups, name="cluster", tupleize_cols=False)
+
+    def random_effects(self) -> "pd.DataFrame":
+        """Each cluster's effects by id, with columns ("mean" | "mode" | "sd", effect)."""
+        import pandas as pd
+
+        found = self.posterior()
+        return pd.DataFrame(
+            np.hstack([found.mean, found.mode, found.sd]),
+            self._cluster_index(found.groups),
+            pd.MultiIndex.from_product([["mean", "mode", "sd"], self.effect_names]),
+        )
