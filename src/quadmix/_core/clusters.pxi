@@ -4,48 +4,14 @@ cdef extern from *:
     const double LEAST_LOG_LIKELIHOOD "-1e250"  # beyond this the capped exponential has bitten
 
 
-cdef inline void measure_tilt(Rows* rows, int q) noexcept nogil:
-    cdef const double* y = field(rows, Y) + rows.begin
-    cdef Py_ssize_t count = rows.end - rows.begin
-    cdef int k
-    rows.tilt.level = sum_of(field(rows, LEVEL) + rows.begin, count)
-    rows.tilt.level += dot(y, field(rows, ETA) + rows.begin, count)
-    for k in range(q):
-        rows.tilt.slopes[k] = dot(y, field(rows, SLOPES + k) + rows.begin, count)
-
-
 cdef inline double measure_rows(Worker* worker, const Search* peak, int q) noexcept nogil:
-    """Note how far eta ranges in each block, and return its largest standard deviation."""
-    cdef vec[MAX_EFFECTS] spreads
-    cdef vec widest = splat(0.0), highest, slope, variance
-    cdef Rows* rows
-    cdef bits real
-    cdef Py_ssize_t i
-    cdef int b, k
+    """The largest standard deviation of any linear predictor whose density is not Gaussian."""
+    cdef double spread = 0.0
+    cdef int b
     for b in range(worker.problem.block_count):
-        rows = &worker.rows[b]
-        if rows.block.traits & QUADRATIC:
-            continue
-        if rows.block.traits & TILTED:
-            measure_tilt(rows, q)
-        highest = splat(0.0)
-        for k in range(q):
-            spreads[k] = highest
-        for i from rows.begin <= i < rows.end by LANES:
-            real, variance = first_lanes(rows.end - i), splat(0.0)
-            highest = at_least(highest, keep(real, choose(
-                less(splat(LARGEST_FACTORISED_COUNT), load(field(rows, SIZE) + i)),
-                splat(INFINITY), magnitude(load(field(rows, ETA) + i)),
-            )))
-            for k in range(q):
-                slope = keep(real, magnitude(axis_slope(rows, i, peak.scale, k, q)))
-                spreads[k] = at_least(spreads[k], slope)
-                variance += slope * slope
-            widest = at_least(widest, variance)
-        rows.highest_eta = lane_max(highest)
-        for k in range(q):
-            rows.spreads[k] = lane_max(spreads[k])
-    return sqrt(lane_max(widest))
+        if not worker.rows[b].block.traits & QUADRATIC:
+            spread = larger(spread, measure_block(&worker.rows[b], peak, q))
+    return spread
 
 
 cdef inline double rounding_error(Worker* worker, const Search* peak, int q) noexcept nogil:
@@ -71,19 +37,19 @@ cdef inline double rounding_error(Worker* worker, const Search* peak, int q) noe
 
 
 cdef void write_posterior(
-    Worker* worker, Py_ssize_t cluster, const Grid* grid, const Search* peak
+    Worker* worker, Py_ssize_t slot, const Grid* grid, const Search* peak
 ) noexcept nogil:
     cdef const Problem* problem = worker.problem
     cdef const Sums* sums = &worker.sums
     cdef int q = grid.q, k, j
-    cdef double* covariance = problem.covariances + cluster * q * q
+    cdef double* covariance = problem.covariances + slot * q * q
     cdef bint laplace = grid.scale != NULL and grid.lines * grid.axes[0].count == 1
     cdef double entry
     sum_grid(worker, grid, COVARIANCE)
     for k in range(q):
-        problem.means[cluster * q + k] = peak.mode[k] + sums.first[k] / sums.total
+        problem.means[slot * q + k] = peak.mode[k] + sums.first[k] / sums.total
         if grid.scale == NULL:
-            problem.modes[cluster * q + k] = sums.heaviest[k]
+            problem.modes[slot * q + k] = sums.heaviest[k]
         for j in range(k, q):
             entry = (sums.second[k * q + j] - sums.first[k] * sums.first[j] / sums.total) / sums.total
             if laplace:
@@ -99,20 +65,20 @@ cdef inline void write_derivatives(
     cdef const Search* peak = &worker.peaks[place]
     cdef double weight = problem.weights[cluster] if problem.weights != NULL else 1.0
     cdef double root_weight = sqrt(weight)
-    cdef int t
+    cdef int count = problem.term_count, t
     if rule.stage != SINGLE:
         coarsen(rule, q)
         rule_grid(rule, &problem.settings, peak, worker.axes, grid)
     take_moments(worker, grid, rule.value, weight, rule.stage == SINGLE and grid.tiles == 1, q)
-    for t in range(problem.term_count):  # the covariance of the node scores needs only their mean
+    for t in range(count):  # the covariance of the node scores needs only their mean
         moments.batch_scores[t * BATCH_CLUSTERS + place] = root_weight * moments.score[t]
     if problem.moving:
         set_pulls(worker, peak, q)
     add_row_scores(worker, q)
-    for t in range(problem.term_count):
+    for t in range(count):
         moments.gradient[t] += weight * moments.score[t]
     if problem.scores != NULL:
-        copy(problem.scores + cluster * problem.term_count, moments.score, problem.term_count)
+        copy(problem.scores + (cluster + worker.shift) * count, moments.score, count)
 
 
 cdef inline void integrate_cluster_of(
@@ -122,7 +88,8 @@ cdef inline void integrate_cluster_of(
     cdef const Settings* settings = &problem.settings
     cdef const Search* peak = &worker.peaks[place]
     cdef const Rows* rows
-    cdef double value = 0.0, rounding = 0.0
+    cdef double value = 0.0, rounding = 0.0, demand = 0.0
+    cdef Py_ssize_t slot = cluster + worker.shift
     cdef bint finished = False
     cdef Rule rule
     cdef Grid grid
@@ -130,9 +97,11 @@ cdef inline void integrate_cluster_of(
     select_cluster(worker, cluster)
     if estimates_rounding(settings):
         rounding = rounding_error(worker, peak, q)
+    if problem.answers != NULL:
+        demand = measure_queries(worker, cluster, peak)
     begin_rule(
         &rule, settings, peak, &worker.probes[place] if problem.traits & NOT_CONCAVE else NULL,
-        measure_rows(worker, peak, q), rounding,
+        measure_rows(worker, peak, q), demand, rounding,
     )
     while not finished:
         sum_grid(worker, &grid, rule_grid(&rule, settings, peak, worker.axes, &grid))
@@ -143,13 +112,16 @@ cdef inline void integrate_cluster_of(
     for b in range(problem.block_count):
         rows = &worker.rows[b]
         value += sum_of(field(rows, CONSTANT) + rows.begin, rows.end - rows.begin)
-    problem.values[cluster] = -INFINITY if rule.value < LEAST_LOG_LIKELIHOOD else value + rule.value
-    problem.errors[cluster], problem.statuses[cluster] = rule.error, rule.status
+    problem.values[slot] = -INFINITY if rule.value < LEAST_LOG_LIKELIHOOD else value + rule.value
+    problem.errors[slot], problem.statuses[slot] = rule.error, rule.status
     if problem.modes != NULL:
-        copy(problem.modes + cluster * q, peak.mode, q)
-    if problem.means != NULL:
+        copy(problem.modes + slot * q, peak.mode, q)
+    if problem.means != NULL or problem.answers != NULL:
         rule_grid(&rule, settings, peak, worker.axes, &grid)
-        write_posterior(worker, cluster, &grid, peak)
+    if problem.means != NULL:
+        write_posterior(worker, slot, &grid, peak)
+    if problem.answers != NULL:
+        answer_queries(worker, cluster, &grid, rule.value)
     if problem.term_count:
         write_derivatives(worker, cluster, place, &rule, &grid, q)
 
@@ -175,17 +147,17 @@ cdef void integrate_batch(Worker* worker, Py_ssize_t first, int count) noexcept 
     cdef int q = problem.settings.q, b, n
     cdef const int64_t* starts
     cdef Rows* rows
-    for b in range(problem.block_count):
+    for b in range(problem.loaded_count):
         starts = problem.blocks[b].starts + first
-        load_rows(&worker.rows[b], starts[0], starts[count], problem.coefficients, q)
+        load_rows(&worker.rows[b], starts[0], starts[count], worker.coefficients, q)
     find_peaks(worker, first, count)
-    for b in range(problem.block_count):
+    for b in range(problem.loaded_count):
         rows, starts = &worker.rows[b], problem.blocks[b].starts + first
         for n in range(count):
             set_eta(
                 rows, starts[n] - rows.origin, starts[n + 1] - rows.origin, worker.peaks[n].mode, q
             )
-        if problem.moving or estimates_rounding(&problem.settings):
+        if b < problem.block_count and (problem.moving or estimates_rounding(&problem.settings)):
             evaluate_rows(rows, ALL_TERMS, 0, rows.count)
 
     if problem.curvature:
@@ -200,7 +172,7 @@ cdef void integrate_batch(Worker* worker, Py_ssize_t first, int count) noexcept 
 
 cdef bint batch_has_room(const Problem* problem, Py_ssize_t first, int count) noexcept nogil:
     cdef int b
-    for b in range(problem.block_count):
+    for b in range(problem.loaded_count):
         if problem.blocks[b].starts[first + count] - problem.blocks[b].starts[first] > BATCH_ROWS:
             return False
     return count <= BATCH_CLUSTERS

@@ -13,6 +13,12 @@ cdef enum Phase:
     FINISHED
 
 
+cpdef enum Report:  # which grid, if any, is listed once an integral is known
+    NO_GRID
+    FINEST_GRID
+    COARSER_GRID
+
+
 cdef struct Integral:
     Phase phase
     int rescalings
@@ -24,7 +30,7 @@ cdef struct Round:  # the caller's arrays, with one entry or row for each node
     double* nodes
     int64_t* owners
     const double* log_factors
-    double* posterior
+    double* log_weights
     Py_ssize_t size
 
 
@@ -34,7 +40,9 @@ cdef class Batch:
     cdef Arena arena
     cdef Py_ssize_t count, unfinished
     cdef Py_ssize_t cursor, next_tile  # where the next round starts
-    cdef bint reports
+    cdef Report report
+    cdef bint concave
+    cdef double query_slope
     cdef double width, mode_tolerance  # of stencils and searches, in standard deviations
     cdef Integral* integrals
     cdef Search* searches  # for each integral its peak, then a rival
@@ -44,12 +52,17 @@ cdef class Batch:
     cdef PointList points
     cdef double* axes
 
-    def __init__(self, Scheme scheme, Py_ssize_t count, bint reports):
+    def __init__(
+        self, Scheme scheme, Py_ssize_t count, Report report, bint concave, double query_slope,
+        double width,
+    ):
+        """`query_slope` bounds the slope on u of any predictor that the final grid must resolve."""
         cdef Py_ssize_t n
-        self.scheme, self.settings, self.reports = scheme, &scheme.settings, reports
+        self.scheme, self.settings, self.report = scheme, &scheme.settings, report
+        self.concave, self.query_slope = concave, query_slope
         self.count = self.unfinished = count
         # A fixed rule is defined by the mode and the curvature; the trapezoid needs them roughly.
-        self.width, self.mode_tolerance = 1e-3, 1e-6
+        self.width, self.mode_tolerance = width, larger(self.settings.mode_tolerance, 1e-6)
         if self.settings.method == AUTOMATIC:
             self.width, self.mode_tolerance = 0.05, 0.2
         self.lay_out()
@@ -74,11 +87,17 @@ cdef class Batch:
         self.axes = carve_axes(&self.arena, q)
 
     cdef void begin_integration(self, Integral* integral, const Search* peak) noexcept nogil:
-        cdef double size = inner_product(peak.mode, peak.mode, self.settings.q) + 4.0
+        cdef int q = self.settings.q, k
+        cdef double size = inner_product(peak.mode, peak.mode, q) + 4.0, variance = 0.0
         if peak.value > -INFINITY:
             size += fabs(peak.value)
         integral.phase = INTEGRATE
-        begin_rule(&integral.rule, self.settings, peak, &integral.probe, INFINITY, 4 * EPSILON * size)
+        for k in range(q):
+            variance += inner_product(peak.scale + k * (q + 1), peak.scale + k * (q + 1), q - k)
+        begin_rule(
+            &integral.rule, self.settings, peak, &integral.probe, INFINITY,
+            self.query_slope * sqrt(variance), 4.0 * EPSILON * size,
+        )
 
     cdef Detail build_grid(self, Py_ssize_t n, Grid* grid) noexcept nogil:
         cdef Integral* integral = &self.integrals[n]
@@ -109,9 +128,13 @@ cdef class Batch:
         cdef Search* peak = &self.searches[2 * n]
         cdef int q = self.settings.q
         if integral.phase == CLIMB:
-            if self.climb(integral, peak):
+            if not self.climb(integral, peak):
+                return
+            if self.concave and self.settings.method == ADAPTIVE:
+                self.begin_integration(integral, peak)
+            else:
                 integral.phase = LOOK
-                begin_probe(&integral.probe, peak, q)
+                begin_probe(&integral.probe, peak, self.concave, q)
         elif integral.phase == LOOK:
             if not advance_probe(&integral.probe, grid, &self.points, self.sums.slabs):
                 return
@@ -124,14 +147,20 @@ cdef class Batch:
             if self.climb(integral, peak + 1):
                 choose_peak(peak, peak + 1, self.settings.method == AUTOMATIC, q)
                 self.begin_integration(integral, peak)
-        elif integral.phase == REPORT or advance_rule(&integral.rule, self.settings, grid, &self.sums):
-            integral.phase = REPORT if self.reports and integral.phase != REPORT else FINISHED
-            self.unfinished -= integral.phase == FINISHED
+        elif integral.phase == REPORT:
+            integral.phase = FINISHED
+        elif advance_rule(&integral.rule, self.settings, grid, &self.sums):
+            integral.phase = FINISHED if self.report == NO_GRID else REPORT
+            if self.report == COARSER_GRID:
+                coarsen(&integral.rule, q)
+        self.unfinished -= integral.phase == FINISHED
 
     cdef void list_nodes(self, Py_ssize_t n, const Grid* grid, Round* out, Py_ssize_t at) noexcept nogil:
         cdef const Tile* tile = &self.tile
         cdef int q = grid.q, line, node, k
-        cdef double base
+        cdef const Integral* integral = &self.integrals[n]
+        cdef double base, log_integral = integral.rule.value if integral.phase == REPORT else NAN
+        cdef const double* values
         for line in range(tile.lines):
             for k in range(q):
                 base = grid.centre[k] + tile.across[line * q + k]
@@ -141,9 +170,13 @@ cdef class Batch:
                     )
             for node in range(tile.nodes):
                 out.owners[at + node] = n
+            if self.report != NO_GRID:
+                values = <const double*>(tile.values + line * tile.registers)
+                for node in range(tile.nodes):
+                    out.log_weights[at + node] = values[node] - log_integral
             at += tile.nodes
 
-    cdef void take_values(self, Py_ssize_t n, const Grid* grid, Round* given, Py_ssize_t at) noexcept nogil:
+    cdef void take_values(self, const Grid* grid, Round* given, Py_ssize_t at) noexcept nogil:
         cdef Tile* tile = &self.tile
         cdef double* values
         cdef int line, node
@@ -151,9 +184,6 @@ cdef class Batch:
             values = <double*>(tile.values + line * tile.registers)
             for node in range(tile.nodes):
                 values[node] += given.log_factors[at + node]
-            if self.integrals[n].phase == REPORT:
-                for node in range(tile.nodes):
-                    given.posterior[at + node] = exp(values[node] - self.integrals[n].rule.value)
             at += tile.nodes
         add_tile(&self.sums, grid, tile)
 
@@ -170,7 +200,7 @@ cdef class Batch:
                 while index < grid.tiles and at + TILE_NODES <= nodes.size:
                     fill_tile(&grid, index, &self.no_tilt, &self.tile)
                     if absorbing:
-                        self.take_values(n, &grid, nodes, at)
+                        self.take_values(&grid, nodes, at)
                     else:
                         self.list_nodes(n, &grid, nodes, at)
                     at += self.tile.lines * self.tile.nodes
@@ -185,24 +215,34 @@ cdef class Batch:
             self.cursor, self.next_tile = n, index
         return at
 
-    def propose(self, double[:, ::1] nodes, int64_t[::1] owners):
-        """List nodes and whose they are, in room for at least 512. Return how many; 0 at the end."""
-        cdef Round out = Round(&nodes[0, 0], &owners[0], NULL, NULL, owners.shape[0])
+    def propose(self, double[:, ::1] nodes, int64_t[::1] owners, double[::1] log_weights):
+        """List nodes and whose they are, in room for at least 512. Return how many; 0 at the end.
+
+        A node of a reported grid has a log weight, which plus the log integrand there is the log
+        of its posterior mass. Other nodes have NaN.
+        """
+        cdef Round out = Round(&nodes[0, 0], &owners[0], NULL, &log_weights[0], owners.shape[0])
         cdef Py_ssize_t count
         with nogil:
             count = self.walk(&out, False) if self.unfinished else 0
         return count
 
-    def absorb(self, const double[::1] log_factors, Py_ssize_t room, double[::1] posterior):
-        """Take the values at the nodes just proposed in `room`; give any final posterior weights."""
+    def absorb(self, const double[::1] log_factors, Py_ssize_t room):
+        """Take the values at the nodes just proposed in `room`."""
         cdef Round given = Round(NULL, NULL, &log_factors[0], NULL, room)
-        if self.reports:
-            given.posterior = &posterior[0]
         with nogil:
             self.walk(&given, True)
 
-    def results(self, double[::1] values, double[::1] errors, int8_t[::1] statuses):
+    def results(
+        self, double[::1] values, double[::1] errors, int8_t[::1] statuses, double[:, ::1] modes,
+        double[:, :, ::1] scales,
+    ):
+        """`scales` is zero, and gets upper triangles."""
         cdef Py_ssize_t n
+        cdef int q = self.settings.q, k
         for n in range(self.count):
             values[n], errors[n] = self.integrals[n].rule.value, self.integrals[n].rule.error
             statuses[n] = self.integrals[n].rule.status
+            copy(&modes[n, 0], self.searches[2 * n].mode, q)
+            for k in range(q):
+                copy(&scales[n, k, k], self.searches[2 * n].scale + k * (q + 1), q - k)

@@ -2,20 +2,24 @@
 
 
 cdef class Blocks:
-    """The rows of each outcome, as (kernel, table, starts, has trials, spans)."""
+    """The rows of each outcome, as (kernel, table, starts, has trials, spans).
+
+    With `queries`, the last block is not part of the likelihood.
+    """
 
     cdef Block* blocks
     cdef int count, columns, traits
     cdef Py_ssize_t clusters
     cdef object arrays
-    cdef readonly bint quadratic
+    cdef bint queries
+    cdef readonly bint quadratic, concave
 
-    def __init__(self, arrays):
+    def __init__(self, arrays, bint queries):
         cdef const double[:, ::1] table
         cdef const int64_t[::1] starts
         cdef Block* block
         cdef Py_ssize_t cluster
-        self.arrays, self.quadratic = arrays, True
+        self.arrays, self.queries, self.quadratic = arrays, queries, not queries
         self.blocks = <Block*>malloc(len(arrays) * sizeof(Block))
         if self.blocks == NULL:
             raise MemoryError
@@ -30,9 +34,11 @@ cdef class Blocks:
             for cluster in range(self.clusters):
                 block.largest = max(block.largest, block.starts[cluster + 1] - block.starts[cluster])
             self.columns += block.spans[PREDICTORS]
-            self.traits |= block.traits
-            self.quadratic &= block.traits & QUADRATIC != 0
             self.count += 1
+            if self.count + queries <= len(arrays):
+                self.traits |= block.traits
+                self.quadratic &= block.traits & QUADRATIC != 0
+        self.concave = not self.traits & NOT_CONCAVE
 
     def __dealloc__(self):
         free(self.blocks)
@@ -45,33 +51,43 @@ cdef double* address(double[:, ::1] array) noexcept:
 cdef class Job:
     """One evaluation, in chunks of clusters that any number of threads take in turn.
 
+    A chunk is a row of: its first cluster, its end, and the shifts from its clusters and queries
+    to the places of their results. The coefficients are one matrix for all chunks, or one for each.
     A chunk's sums have their own place, so the result does not depend on which thread took it.
     """
 
     cdef Problem problem
     cdef tuple owned  # whatever the problem points into
-    cdef const int64_t[::1] chunks
+    cdef const int64_t[:, ::1] chunks
+    cdef const double[:, :, ::1] coefficients
     cdef double* sums
     cdef Py_ssize_t sums_size, next_chunk
     cdef cython.pymutex lock
 
     def __init__(
-        self, Blocks blocks, Scheme scheme, const double[::1] coefficients,
-        const int64_t[::1] chunks, double[::1] values, double[::1] errors, int8_t[::1] statuses,
-        double[:, ::1] modes,
+        self, Blocks blocks, Scheme scheme, const double[:, :, ::1] coefficients,
+        const int64_t[:, ::1] chunks, double[::1] values, double[::1] errors,
+        int8_t[::1] statuses, double[:, ::1] modes,
     ):
         cdef Problem* problem = &self.problem
-        self.owned = blocks, scheme, coefficients, values, errors, statuses, modes
-        self.chunks = chunks
-        problem.blocks, problem.block_count = blocks.blocks, blocks.count
+        self.owned = blocks, scheme, values, errors, statuses, modes
+        self.chunks, self.coefficients = chunks, coefficients
+        problem.blocks, problem.loaded_count = blocks.blocks, blocks.count
+        problem.block_count = blocks.count - blocks.queries
         problem.traits, problem.column_count = blocks.traits, blocks.columns
-        problem.settings, problem.coefficients = scheme.settings, &coefficients[0]
+        problem.settings = scheme.settings
         problem.values, problem.errors, problem.statuses = &values[0], &errors[0], &statuses[0]
         problem.modes = address(modes)
 
     def ask_posterior(self, double[:, ::1] means, double[:, :, ::1] covariances):
         self.owned += means, covariances
         self.problem.means, self.problem.covariances = &means[0, 0], &covariances[0, 0, 0]
+
+    def ask_answers(self, const int64_t[::1] starts, const int64_t[::1] rows, double[::1] answers):
+        self.owned += starts, rows, answers
+        self.problem.query_starts = &starts[0]
+        self.problem.query_rows = &rows[0]
+        self.problem.answers = &answers[0]
 
     def ask_derivatives(
         self, const int[:, ::1] terms, const double[::1] weights, double[:, ::1] sums,
@@ -94,12 +110,14 @@ cdef class Job:
             with self.lock:
                 chunk = self.next_chunk
                 self.next_chunk += 1
-            if chunk >= self.chunks.shape[0] - 1:
+            if chunk >= self.chunks.shape[0]:
                 return
             if self.problem.term_count:
                 worker.moments.gradient = self.sums + chunk * self.sums_size
                 worker.moments.information = worker.moments.gradient + self.problem.term_count
-            integrate_chunk(worker, self.chunks[chunk], self.chunks[chunk + 1])
+            worker.coefficients = &self.coefficients[chunk * (self.coefficients.shape[0] > 1), 0, 0]
+            worker.shift, worker.query_shift = self.chunks[chunk, 2], self.chunks[chunk, 3]
+            integrate_chunk(worker, self.chunks[chunk, 0], self.chunks[chunk, 1])
 
     def work(self, bint interruptible):
         """Take chunks until none is left, without the GIL."""

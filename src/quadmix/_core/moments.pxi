@@ -157,7 +157,9 @@ cdef void add_node_scores(Moments* moments, const Problem* problem, double weigh
         moments.gram_cells += cells
 
 
-cdef inline void add_ascent(Moments* moments, const Problem* problem, int q) noexcept nogil:
+cdef inline void add_ascent(Worker* worker, int q) noexcept nogil:
+    cdef const Problem* problem = worker.problem
+    cdef Moments* moments = &worker.moments
     cdef int cells = moments.cell_count, k, column, cell
     cdef vec* ascent = moments.sheets  # times the root of the weight
     cdef const vec* sums
@@ -166,7 +168,7 @@ cdef inline void add_ascent(Moments* moments, const Problem* problem, int q) noe
         for cell in range(cells):
             ascent[cell] = -moments.effects[(1 + k) * cells + cell]
         for column in range(problem.column_count):
-            coefficient = problem.coefficients[column * (q + 1) + 1 + k]
+            coefficient = worker.coefficients[column * (q + 1) + 1 + k]
             if coefficient != 0.0:
                 sums = moments.column_sums + column * cells
                 for cell in range(cells):
@@ -198,7 +200,7 @@ cdef inline void take_moments(
             sum_rows(worker, grid, q)
             add_node_scores(moments, problem, weight)
             if problem.moving:
-                add_ascent(moments, problem, q)
+                add_ascent(worker, q)
 
 
 cdef inline void add_row_scores(Worker* worker, int q) noexcept nogil:

@@ -118,7 +118,7 @@ cdef void look_for_rival(
     cdef Grid grid
     cdef bint finished = False
     select_cluster(worker, cluster)
-    begin_probe(probe, peak, settings.q)
+    begin_probe(probe, peak, False, settings.q)
     while not finished:
         probe_grid(probe, peak, &worker.points, &grid, settings.q)
         sum_grid(worker, &grid, VALUES)
@@ -135,9 +135,11 @@ cdef void find_peaks(Worker* worker, Py_ssize_t first, int count) noexcept nogil
     cdef const Problem* problem = worker.problem
     cdef int q = problem.settings.q, n
     cdef bint adaptive = problem.settings.method <= ADAPTIVE
-    cdef bint warm = adaptive and problem.modes != NULL
+    cdef const double* start = NULL
     for n in range(count):
-        begin_search(&worker.peaks[n], problem.modes + (first + n) * q if warm else NULL, q)
+        if adaptive and problem.modes != NULL:
+            start = problem.modes + (first + n + worker.shift) * q
+        begin_search(&worker.peaks[n], start, q)
     if adaptive:
         climb(worker, worker.peaks, first, count)
     if adaptive and problem.traits & NOT_CONCAVE:

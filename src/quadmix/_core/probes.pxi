@@ -16,6 +16,7 @@ cdef struct Probe:
     Shape shape
     bint gentle  # wherever there is mass, the curvature is within a factor of 2 of the mode's
     int direction
+    double reach  # how many standard deviations to look out
     double radius  # of the ball in u that holds the mass
     double rival_value
     double[MAX_EFFECTS] rival  # the highest point seen at the top of a rise
@@ -32,7 +33,7 @@ cdef void lay_out_points(PointList* points, Arena* arena, int q) noexcept nogil:
     points.distances = carve_doubles(arena, PROBE_POINTS)
 
 
-cdef void begin_probe(Probe* probe, Search* peak, int q) noexcept nogil:
+cdef void begin_probe(Probe* probe, Search* peak, bint concave, int q) noexcept nogil:
     # Where the likelihood is at most 1, the integrand is below exp(-|u|^2 / 2).
     cdef double depth = 0.5 * inner_product(peak.mode, peak.mode, q)
     if peak.value > -INFINITY:
@@ -40,7 +41,7 @@ cdef void begin_probe(Probe* probe, Search* peak, int q) noexcept nogil:
     else:
         set_diagonal(peak.scale, 0.05, q)  # nothing found yet: look closely for the support
     probe.shape, probe.direction, probe.rival_value = CONCAVE, 0, -INFINITY
-    probe.gentle = True
+    probe.gentle, probe.reach = True, 10.0 if concave else INFINITY
     probe.radius = sqrt(2.0 * (depth + 36.0))
 
 
@@ -71,12 +72,12 @@ cdef void probe_grid(
     cdef double room = probe.radius * probe.radius - inner_product(peak.mode, peak.mode, q)
     cdef double half = sqrt(nearest * nearest + room / square)
     cdef double widest = larger(0.25, probe.radius / 100.0) / sqrt(square)
-    points.middle = walk(half - nearest, widest, behind)
+    points.middle = walk(smaller(half - nearest, probe.reach), widest, behind)
     for i in range(points.middle):
         points.distances[i] = -behind[points.middle - 1 - i]
     points.distances[points.middle] = 0.0
     count = points.middle + 1
-    count += walk(half + nearest, widest, points.distances + count)
+    count += walk(smaller(half + nearest, probe.reach), widest, points.distances + count)
     for k in range(q):
         for i in range(count):
             points.offsets[k * PROBE_POINTS + i] = points.distances[i] * unit[k]

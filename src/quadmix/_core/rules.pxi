@@ -30,6 +30,7 @@ cdef struct Settings:
     bint exact  # the single rule has no error but rounding
     double tolerance
     double mode_tolerance
+    double tail  # the share of the mass that a trapezoid's edge may hold, for each unit of t
     int q
     Axis[RUNGS] rungs  # the ladder; or the single rule first
     Py_ssize_t list_stride
@@ -43,6 +44,7 @@ cdef struct Rule:
     double step
     int[MAX_EFFECTS] low, high  # the trapezoid's ends, in steps
     double spread  # the largest standard deviation of any linear predictor
+    double demand  # the like for the queries, whose error no comparison of grids will show
     double rounding
     double tolerance
     double last_value, last_move
@@ -102,11 +104,13 @@ cdef bint rung_may_accept(
     const Rule* rule, const Settings* settings, const Probe* probe, int rung
 ) noexcept nogil:
     """A wall beyond the outer nodes is invisible to two orders alike, unless they reach it."""
-    if rule.spread == INFINITY:
-        return rung >= 2 and probe != NULL and probe.gentle
+    cdef double spread = rule.spread
+    if spread == INFINITY and probe != NULL and probe.gentle:
+        spread = 0.5
+    spread = larger(spread, 1.6 * rule.demand)
     if rung == 1:
-        return rule.spread <= 0.25
-    return settings.rungs[rung].count >= 16.0 * rule.spread * rule.spread
+        return spread <= 0.25
+    return settings.rungs[rung].count >= 16.0 * spread * spread
 
 
 cdef bint rung_fits(const Settings* settings, int rung) noexcept nogil:
@@ -115,13 +119,13 @@ cdef bint rung_fits(const Settings* settings, int rung) noexcept nogil:
 
 cdef void begin_rule(
     Rule* rule, const Settings* settings, const Search* peak, const Probe* probe,
-    double spread, double rounding,
+    double spread, double demand, double rounding,
 ) noexcept nogil:
     """`probe` is NULL for a log-concave integrand; `spread` is infinite when it is unknown."""
     cdef int rung
     rule.stage, rule.level, rule.midpoints = SINGLE, 0, False
     rule.shape = probe.shape if probe != NULL and settings.method == AUTOMATIC else CONCAVE
-    rule.spread, rule.rounding = spread, rounding
+    rule.spread, rule.demand, rule.rounding = spread, demand, rounding
     rule.tolerance = larger(settings.tolerance, 10.0 * rounding)
     rule.last_value = rule.last_move = rule.value = NAN
     rule.error = INFINITY
@@ -291,7 +295,7 @@ cdef bint refine_trapezoid(
     Rule* rule, const Settings* settings, const Grid* grid, const Sums* sums
 ) noexcept nogil:
     cdef double value = log_total(sums), tenth = 0.1 * rule.tolerance, kept, move, drift
-    cdef double negligible = smaller(rule.tolerance, 1e-2) / 55.0 * rule.step * sums.total
+    cdef double negligible = smaller(rule.tolerance / 55.0, settings.tail) * rule.step * sums.total
     cdef int q = settings.q, k
     cdef Rule before
     if rule.midpoints:
@@ -314,7 +318,8 @@ cdef bint refine_trapezoid(
     cdef double finest = 1.0 if rule.stage == SINH else 0.5
     cdef bint resolved = rule.shape != RISING and rule.spread * rule.step < finest
     resolved &= drift < rule.tolerance
-    if rule.level >= 2 and move < tenth and (resolved or rule.last_move < tenth):
+    cdef bint fine_enough = rule.level >= 2 and rule.demand * rule.step < 0.5
+    if fine_enough and move < tenth and (resolved or rule.last_move < tenth):
         return finish(rule, settings, value, move)
     # A narrow second peak may lie between the nodes of the coarse grids.
     if rule.shape != RISING or rule.level >= 2:

@@ -12,7 +12,8 @@ cdef class Scheme:
     cdef readonly double nodes  # about how many an integral takes
 
     def __init__(
-        self, Method method, int effects, rules, double tolerance, double mode_tolerance, bint exact
+        self, Method method, int effects, rules, double tolerance, double mode_tolerance,
+        bint exact, double tail=1e-4,
     ):
         cdef const double[:, ::1] nodes
         cdef const double[::1] log_weights
@@ -20,6 +21,7 @@ cdef class Scheme:
         self.rules = rules
         self.settings.method, self.settings.q, self.settings.exact = method, effects, exact
         self.settings.tolerance, self.settings.mode_tolerance = tolerance, mode_tolerance
+        self.settings.tail = tail
         for rung, (count, nodes, log_weights) in enumerate(rules):
             self.settings.rungs[rung] = Axis(count, &nodes[0, 0], &log_weights[0])
             self.settings.list_stride = nodes.shape[1]

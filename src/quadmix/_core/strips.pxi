@@ -15,6 +15,44 @@ cdef void lay_out_strip(Strip* strip, Arena* arena) noexcept nogil:
     strip.along_exp = <vec*>carve_doubles(arena, LINE_NODES * STRIP_ROWS)
 
 
+cdef inline void measure_tilt(Rows* rows, int q) noexcept nogil:
+    cdef const double* y = field(rows, Y) + rows.begin
+    cdef Py_ssize_t count = rows.end - rows.begin
+    cdef int k
+    rows.tilt.level = sum_of(field(rows, LEVEL) + rows.begin, count)
+    rows.tilt.level += dot(y, field(rows, ETA) + rows.begin, count)
+    for k in range(q):
+        rows.tilt.slopes[k] = dot(y, field(rows, SLOPES + k) + rows.begin, count)
+
+
+cdef inline double measure_block(Rows* rows, const Search* peak, int q) noexcept nogil:
+    """Note how far eta ranges about the mode, and return its largest standard deviation."""
+    cdef vec[MAX_EFFECTS] spreads
+    cdef vec widest = splat(0.0), highest = splat(0.0), slope, variance
+    cdef bits real
+    cdef Py_ssize_t i
+    cdef int k
+    if rows.block.traits & TILTED:
+        measure_tilt(rows, q)
+    for k in range(q):
+        spreads[k] = highest
+    for i from rows.begin <= i < rows.end by LANES:
+        real, variance = first_lanes(rows.end - i), splat(0.0)
+        highest = at_least(highest, keep(real, choose(
+            less(splat(LARGEST_FACTORISED_COUNT), load(field(rows, SIZE) + i)),
+            splat(INFINITY), magnitude(load(field(rows, ETA) + i)),
+        )))
+        for k in range(q):
+            slope = keep(real, magnitude(axis_slope(rows, i, peak.scale, k, q)))
+            spreads[k] = at_least(spreads[k], slope)
+            variance += slope * slope
+        widest = at_least(widest, variance)
+    rows.highest_eta = lane_max(highest)
+    for k in range(q):
+        rows.spreads[k] = lane_max(spreads[k])
+    return sqrt(lane_max(widest))
+
+
 cdef void plan_strips(Rows* rows, const Grid* grid) noexcept nogil:
     """Decide whether to factorise on this grid, and how many rows a strip may have."""
     cdef double reach = rows.highest_eta

@@ -123,7 +123,8 @@ cdef void add_tile(Sums* sums, const Grid* grid, Tile* tile) noexcept nogil:
     for cell in range(1, cells):
         highest = at_least(highest, tile.values[cell])
     peak = lane_max(highest)
-    if peak == -INFINITY or peak < sums.peak - 50.0:  # lost in rounding on the largest grid
+    # So far down a tile is lost in rounding, even on the largest grid; but a slab may be asked for.
+    if peak == -INFINITY or peak < sums.peak - (700.0 if sums.detail == SLABS else 50.0):
         return
     if peak > sums.peak:
         if sums.total != 0.0:

@@ -15,10 +15,10 @@ cdef struct Term:  # a coefficient: design column times 1 (axis 0) or times u[ax
 
 cdef struct Problem:
     const Block* blocks
-    int block_count
+    int block_count  # in the likelihood
+    int loaded_count  # and with the block of queries, which comes last
     int traits  # of all the blocks together
     Settings settings
-    const double* coefficients  # [design column][1 + q]
     const double* weights  # NULL when all are 1
     # Derivatives are taken in these terms, if any.
     const Term* terms
@@ -34,6 +34,9 @@ cdef struct Problem:
     double* means
     double* covariances
     double* scores
+    const int64_t* query_starts  # the first query of each cluster
+    const int64_t* query_rows  # the first row of each query
+    double* answers
     volatile int stop
 
 
@@ -56,6 +59,8 @@ cdef struct Moments:  # scratch for derivatives
 
 cdef struct Worker:
     Problem* problem
+    const double* coefficients  # [design column][1 + q]
+    Py_ssize_t shift, query_shift  # from a cluster, or a query, to the place of its results
     Rows* rows
     Search* peaks  # one for each cluster of the batch, and a spare for a rival peak
     Probe* probes
@@ -77,8 +82,8 @@ cdef void lay_out_worker(Worker* worker, Arena* arena) noexcept nogil:
     cdef int q = problem.settings.q, b
     cdef int fields = SLOPES + q + (derivative_fields(q) if problem.term_count else 0)
     cdef Rows rows
-    worker.rows = <Rows*>carve(arena, problem.block_count * sizeof(Rows))
-    for b in range(problem.block_count):
+    worker.rows = <Rows*>carve(arena, problem.loaded_count * sizeof(Rows))
+    for b in range(problem.loaded_count):
         rows.block = &problem.blocks[b]
         rows.stride = field_stride(max(<Py_ssize_t>BATCH_ROWS, rows.block.largest))
         rows.fields = carve_doubles(arena, fields * rows.stride)
@@ -117,13 +122,15 @@ cdef inline bint must_stop(Worker* worker, Py_ssize_t work) noexcept nogil:
     return worker.problem.stop
 
 
+cdef inline void select_rows(Rows* rows, Py_ssize_t cluster) noexcept nogil:
+    rows.begin = rows.block.starts[cluster] - rows.origin
+    rows.end = rows.block.starts[cluster + 1] - rows.origin
+
+
 cdef inline void select_cluster(Worker* worker, Py_ssize_t cluster) noexcept nogil:
-    cdef Rows* rows
     cdef int b
     for b in range(worker.problem.block_count):
-        rows = &worker.rows[b]
-        rows.begin = rows.block.starts[cluster] - rows.origin
-        rows.end = rows.block.starts[cluster + 1] - rows.origin
+        select_rows(&worker.rows[b], cluster)
 
 
 cdef void plan_grid(Worker* worker, const Grid* grid) noexcept nogil:
@@ -141,21 +148,25 @@ cdef void plan_grid(Worker* worker, const Grid* grid) noexcept nogil:
                 worker.tilt.slopes[k] += rows.tilt.slopes[k]
 
 
-cdef void evaluate_tile(Worker* worker, const Grid* grid, Py_ssize_t index) noexcept nogil:
+cdef inline void add_rows_to_tile(Worker* worker, Rows* rows, const Grid* grid) noexcept nogil:
     cdef Tile* tile = &worker.tile
     cdef Task task
+    task.kind, task.strip, task.tile, task.rows = STRIP_VALUES, &worker.strip, tile, rows
+    task.end = rows.begin
+    while task.end < rows.end:
+        task.begin, task.end = task.end, min(task.end + rows.strip_rows, rows.end)
+        if must_stop(worker, (task.end - task.begin) * tile.lines * tile.nodes):
+            return
+        fill_strip(&worker.strip, rows, task.begin, task.end, grid, tile)
+        rows.block.run(&task)
+
+
+cdef void evaluate_tile(Worker* worker, const Grid* grid, Py_ssize_t index) noexcept nogil:
     cdef int b
-    fill_tile(grid, index, &worker.tilt, tile)
-    task.kind, task.strip, task.tile = STRIP_VALUES, &worker.strip, tile
+    fill_tile(grid, index, &worker.tilt, &worker.tile)
+    must_stop(worker, TILE_NODES)
     for b in range(worker.problem.block_count):
-        task.rows = &worker.rows[b]
-        task.end = task.rows.begin
-        while task.end < task.rows.end:
-            task.begin, task.end = task.end, min(task.end + task.rows.strip_rows, task.rows.end)
-            if must_stop(worker, (task.end - task.begin) * tile.lines * tile.nodes):
-                return
-            fill_strip(&worker.strip, task.rows, task.begin, task.end, grid, tile)
-            task.rows.block.run(&task)
+        add_rows_to_tile(worker, &worker.rows[b], grid)
 
 
 cdef void sum_grid(Worker* worker, const Grid* grid, Detail detail) noexcept nogil:

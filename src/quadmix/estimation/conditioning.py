@@ -37,7 +37,7 @@ def condition(outcome: Outcome) -> Conditioned:
     groups = [range(estimated), range(len(design) - len(places["zero"]), len(design))]
     centres = np.zeros(len(design))
     if outcome.schema.categories:  # the thresholds are its intercept, and take the means of x
-        groups = [range(len(places["z"])), range(len(places["z"]), estimated)]
+        groups = [range(max(places["z"]) + 1), range(max(places["z"]) + 1, estimated)]
         centres[places["x"]] = design[places["x"]].mean(axis=1)
         root[places["thresholds"]] -= centres
 

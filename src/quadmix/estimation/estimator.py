@@ -17,7 +17,6 @@ from .progress import Progress
 from .restrictions import Restrictions
 from .starts import guess, starting_values
 
-_DIFFERENCE_STEP = 1e-5
 _LOUIS_TOLERANCE = 2e-3  # in the information, so half of it in a standard error
 _ROUGH_ORDERS = {1: 7, 2: 5, 3: 5, 4: 5}
 
@@ -132,7 +131,7 @@ class _Search:
         if order is not None and len(self.calculus.layout.schema.effects) > 6:
             rough_order = 0  # even order 3 would cost more than differences at the order given
         if rough_order and (not near or (order or 5) < 5):
-            rough = self._by_louis(Options(rough_order, True, None, rough=True))
+            rough = self._by_louis(Options(rough_order, True, None, mode_tolerance=1e-3))
             summit = self._climb(rough, vector, None, goal=30 * self.estimator.scale, most_steps=12)
             vector, previous = self._next_vector(summit), summit.point
         if order is None:
@@ -223,7 +222,7 @@ class _Search:
         return evaluate
 
     def _by_differences(self, options: Options) -> Evaluate:
-        steps = np.full(self.basis.shape[1], _DIFFERENCE_STEP)
+        steps = np.full(self.basis.shape[1], self.calculus.integrator.difference_step)
 
         def evaluate(vector: Floats, previous: Point | None) -> Point | None:
             point = self._evaluate(vector, previous, options, False)
@@ -243,7 +242,7 @@ class _Search:
         if not shape.curvatures.min(initial=1) > 0 or not len(shape.curvatures):
             return not len(shape.curvatures)
         assert point.information is not None
-        size, roots = 1e-3, np.sqrt(shape.curvatures)
+        size, roots = 100 * self.calculus.integrator.difference_step, np.sqrt(shape.curvatures)
         step = shape.axes @ (size / roots)
         change = self.calculus.gradient_change(
             point, step, self.estimator.options, self.settings.workers, self.basis

@@ -10,6 +10,7 @@ from ..quadrature.integrals import Integrals
 from ..quadrature.schemes import Options
 from .integrator import Integrator
 from .layout import Layout
+from .nested import NestedIntegrator
 from .schema import ONE
 from .vectors import FlatVector
 
@@ -37,7 +38,7 @@ class Calculus:
         self,
         layout: Layout,
         vector: FlatVector,
-        integrator: Integrator,
+        integrator: Integrator | NestedIntegrator,
         transform: Floats | None = None,
     ) -> None:
         self.layout, self.vector, self.integrator = layout, vector, integrator

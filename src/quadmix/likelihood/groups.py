@@ -21,13 +21,20 @@ class Clusters:
     order: Integers | None
     starts: Integers
 
+    def codes(self) -> Integers:
+        """The number of each row's cluster, in the rows' first order."""
+        codes = np.repeat(np.arange(len(self.labels)), np.diff(self.starts))
+        if self.order is not None:
+            codes[self.order] = codes.copy()
+        return codes
 
-def find_clusters(groups: Any, rows: int) -> Clusters:
+
+def find_clusters(groups: Any, rows: int, name: str = "groups") -> Clusters:
     ids = _id_array(groups)
     if ids.shape not in ((rows,), (rows, 1)):
-        raise ValueError(f"groups has shape {ids.shape}, but needs one id for each row ({rows})")
+        raise ValueError(f"{name} has shape {ids.shape}, but needs one id for each row ({rows})")
     ids = ids.reshape(rows)
-    codes, order = _ascending_codes(ids), None
+    codes, order = _ascending_codes(ids, name), None
     if (starts := run_starts(codes)) is None:
         least, span = codes.min(), int(codes.max()) - int(codes.min()) + 1
         if span <= 4 * rows:
@@ -38,6 +45,24 @@ def find_clusters(groups: Any, rows: int) -> Clusters:
         assert starts is not None
     first_rows = starts[:-1] if order is None else order[starts[:-1]]
     return Clusters(read_only(ids[first_rows]), order, starts)
+
+
+def find_nested_clusters(groups: Any, inner_groups: Any, rows: int) -> Clusters:
+    """The inner clusters, with pairs (outer id, inner id) as their labels."""
+    outer, inner = find_clusters(groups, rows), find_clusters(inner_groups, rows, "inner_groups")
+    pairs = find_clusters(outer.codes() * len(inner.labels) + inner.codes(), rows)
+    first, second = np.divmod(pairs.labels, len(inner.labels))
+    labels = zip(_as_objects(outer.labels[first]), _as_objects(inner.labels[second]), strict=True)
+    return Clusters(read_only(np.fromiter(labels, object, len(first))), pairs.order, pairs.starts)
+
+
+def outer_clusters(pairs: NDArray[Any]) -> Clusters:
+    """Whose rows are the inner clusters."""
+    return find_clusters([pair[0] for pair in pairs], len(pairs))
+
+
+def _as_objects(ids: NDArray[Any]) -> list[Any]:
+    return list(ids) if ids.dtype.kind in "mM" else ids.tolist()  # type: ignore[no-any-return]
 
 
 def _id_array(groups: Any) -> NDArray[Any]:
@@ -51,27 +76,27 @@ def _id_array(groups: Any) -> NDArray[Any]:
     return np.asarray(groups)
 
 
-def _ascending_codes(ids: NDArray[Any]) -> Integers:
+def _ascending_codes(ids: NDArray[Any], name: str) -> Integers:
     """Integers that sort and compare as the ids do."""
     if np.can_cast(ids.dtype, np.int64):
         return ids.astype(np.int64, copy=False)
     if ids.dtype.kind in "ufmM":
-        require(ids == ids, "groups", ids, _MISSING)
+        require(ids == ids, name, ids, _MISSING)
         return np.unique(ids, return_inverse=True)[1].astype(np.int64, copy=False)
     try:
         codes, distinct = number_objects(ids.astype(object))
     except TypeError as error:
-        raise TypeError(f"groups must hold numbers, text, dates or tuples: {error}") from None
+        raise TypeError(f"{name} must hold numbers, text, dates or tuples: {error}") from None
     kinds = set(map(type, distinct))
     if kinds != {str}:
-        require(~np.array([is_missing(each) for each in distinct])[codes], "groups", ids, _MISSING)
+        require(~np.array([is_missing(each) for each in distinct])[codes], name, ids, _MISSING)
     ranks = np.empty(len(distinct), dtype=np.int64)
     try:
         ranks[sorted(range(len(distinct)), key=distinct.__getitem__)] = np.arange(len(distinct))
     except TypeError:
         names = " and ".join(sorted(kind.__name__ for kind in kinds))
         raise TypeError(
-            f"groups holds ids that cannot be compared ({names}), so it is unclear which are the "
+            f"{name} holds ids that cannot be compared ({names}), so it is unclear which are the "
             "same cluster; convert them to one type"
         ) from None
     return ranks[codes]
@@ -85,9 +110,7 @@ def join_clusters(each: Sequence[Clusters]) -> tuple[NDArray[Any], list[Integers
     alike = len({clusters.labels.dtype.kind for clusters in each}) == 1
     ids = np.concatenate([c.labels if alike else c.labels.astype(object) for c in each])
     joined = find_clusters(ids, len(ids))
-    places = np.repeat(np.arange(len(joined.labels)), np.diff(joined.starts))
-    if joined.order is not None:
-        places[joined.order] = places.copy()
+    places = joined.codes()
     starts, done = [], 0
     for clusters in each:
         sizes = np.zeros(len(joined.labels) + 1, dtype=np.int64)

@@ -1,8 +1,8 @@
-"""Run the engine over prepared outcomes, on one thread or several."""
+"""Run the engine over prepared rows, on one thread or several."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +13,29 @@ from .._threads import share
 from ..quadrature.integrals import Integrals
 from ..quadrature.mixing import Component
 from ..quadrature.schemes import Options, normal_scheme, scheme_for
-from .outcomes import Outcome
 
 _LEAST_SHARED_WORK = 2e6  # row-nodes; about half a millisecond
 _ROW_OVERHEAD = 100  # what a row costs besides its nodes, in nodes
 _CLUSTER_OVERHEAD = 8  # what a cluster costs besides its rows, in rows
-_MOST_CHUNK_SUMS = 2**24
+MOST_CHUNK_SUMS = 2**23
+
+
+class Block(NamedTuple):
+    """One outcome's rows as the engine takes them; see Outcome for the table and the spans."""
+
+    kernel: str
+    table: Floats
+    starts: Integers
+    has_sizes: bool
+    spans: tuple[int, ...]
+
+
+class Queries(NamedTuple):
+    """Sets of rows whose conditional likelihood is to be averaged over a cluster's posterior."""
+
+    block: Block
+    starts: Integers  # the first query of each cluster
+    rows: Integers  # the first row of each query
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,62 +49,125 @@ class Sums:
     modes: Any
 
 
-class Integrator:
-    """The engine's view of some outcomes. `tables` may replace theirs with others of like form."""
+class Pass:
+    """One run of the engine over chunks of clusters, each of which may have its own coefficients.
+
+    A chunk is a row of (first cluster, end, shift to its results, shift to its answers).
+    """
 
     def __init__(
         self,
-        outcomes: Sequence[Outcome],
-        starts: Sequence[Integers],
-        weights: Floats | None,
-        tables: Sequence[Floats] | None = None,
+        integrator: "Integrator",
+        scheme: engine.Scheme,
+        coefficients: Floats,
+        chunks: Integers,
+        count: int,
+        modes: Floats | None = None,
     ) -> None:
-        self._arguments = outcomes, starts, weights, tables
-        self.starts, self.weights = starts, weights
-        self.blocks = engine.Blocks(
-            [
-                (outcome.schema.family.kernel, table, first, outcome.sizes is not None, outcome.spans)
-                for outcome, first, table in zip(
-                    outcomes, starts, tables or [each.table for each in outcomes], strict=True
-                )
-            ]
+        self.integrator, self.chunks, self.modes = integrator, len(chunks), modes
+        self.values, self.errors = np.empty(count), np.empty(count)
+        self.statuses = np.empty(count, dtype=np.int8)
+        self.means: Floats | None = None
+        self.covariances: Floats | None = None
+        self.cost = scheme.nodes + _ROW_OVERHEAD
+        self.job = engine.Job(
+            integrator.engine_blocks,
+            scheme,
+            np.ascontiguousarray(coefficients),
+            chunks,
+            self.values,
+            self.errors,
+            self.statuses,
+            modes,
         )
-        self.clusters = len(starts[0]) - 1
-        self.rows = sum(len(outcome.y) for outcome in outcomes)
-        self.quadratic = self.blocks.quadratic
-        self.chunks = self._cut_chunks()
+
+    def ask_posterior(self) -> None:
+        assert self.modes is not None
+        self.means = np.empty(self.modes.shape)
+        self.covariances = np.empty((*self.modes.shape, self.modes.shape[1]))
+        self.job.ask_posterior(self.means, self.covariances)
+
+    def ask_answers(self, count: int) -> Floats:
+        answers, queries = np.empty(count), self.integrator.queries
+        assert queries is not None
+        self.job.ask_answers(queries.starts, queries.rows, answers)
+        return answers
+
+    def ask_derivatives(
+        self, terms: NDArray[np.intc], information: bool, scores: Floats | None = None
+    ) -> Floats:
+        """Return the sums of each chunk: the gradient, then any upper triangle of information."""
+        sums = np.zeros((self.chunks, len(terms) + len(terms) ** 2 * information))
+        self.job.ask_derivatives(terms, self.integrator.weights, sums, scores)
+        self.cost *= 3
+        return sums
+
+    def run(self, workers: int) -> Integrals:
+        rows = len(self.values) * (self.integrator.rows / self.integrator.clusters + _CLUSTER_OVERHEAD)
+        threads = min(workers, self.chunks) if rows * self.cost > _LEAST_SHARED_WORK else 1
+        share(self.job.work, self.job.stop, threads)
+        return Integrals(
+            self.values, self.errors, self.statuses, self.modes, self.means, self.covariances
+        )
+
+
+def mirrored(upper: Floats) -> Floats:
+    """Symmetric matrices from their upper triangles."""
+    return upper + np.swapaxes(np.triu(upper, 1), -1, -2)
+
+
+def weighted_total(by_cluster: Floats, weights: Floats | None) -> float:
+    if weights is None:
+        return float(by_cluster.sum())
+    return float((np.where(weights > 0, by_cluster, 0) * weights).sum())
+
+
+class Integrator:
+    """The integrals of clusters at one level."""
+
+    difference_step = 1e-5  # in the linear predictors, for differences of its gradient
+
+    def __init__(
+        self, blocks: Sequence[Block], weights: Floats | None = None, queries: Queries | None = None
+    ) -> None:
+        self.blocks, self.weights, self.queries = list(blocks), weights, queries
+        loaded = self.blocks if queries is None else [*blocks, queries.block]
+        self.engine_blocks = engine.Blocks(loaded, queries is not None)
+        self.quadratic = self.engine_blocks.quadratic
+        self.clusters = len(loaded[0].starts) - 1
+        self.rows = sum(int(block.starts[-1]) for block in loaded)
+        self.chunks = self._cut_chunks([block.starts for block in loaded])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Integrator, self._arguments
+        return Integrator, (self.blocks, self.weights, self.queries)
+
+    @property
+    def starts(self) -> list[Integers]:
+        """For each outcome, the first row of each cluster."""
+        return [block.starts for block in self.blocks]
 
     def with_tables(self, tables: Sequence[Floats]) -> "Integrator":
-        return Integrator(*self._arguments[:3], tables)
+        pairs = zip(self.blocks, tables, strict=True)
+        return Integrator([block._replace(table=table) for block, table in pairs], self.weights)
 
-    def _cut_chunks(self) -> Integers:
+    def _cut_chunks(self, starts: list[Integers], most: int = 256) -> Integers:
         """Ranges of clusters of like cost. They depend on the data alone, and so do the sums."""
-        if self.clusters <= 16:
-            return np.arange(self.clusters + 1)
-        count = min(max(self.clusters // 32, 16), 256)
-        cost = sum(
-            self.starts, np.arange(0, _CLUSTER_OVERHEAD * (self.clusters + 1), _CLUSTER_OVERHEAD)
-        )
+        if self.clusters == 1:
+            return np.array([[0, 1, 0, 0]])
+        count = min(max(self.clusters // 32, 16), self.clusters, most)
+        cost = sum(starts, _CLUSTER_OVERHEAD * np.arange(self.clusters + 1))
         # A chunk may be empty, beside a giant cluster.
-        return np.searchsorted(cost, np.arange(count + 1) * cost[-1] // count)
+        edges = np.searchsorted(cost, np.arange(count + 1) * cost[-1] // count)
+        chunks = np.zeros((count, 4), dtype=np.int64)
+        chunks[:, 0], chunks[:, 1] = edges[:-1], edges[1:]
+        return chunks
 
-    def _start(
-        self, scheme: engine.Scheme, coefficients: Floats, chunks: Integers, modes: Floats | None
-    ) -> tuple[engine.Job, Integrals]:
-        values, errors = np.empty(self.clusters), np.empty(self.clusters)
-        statuses = np.empty(self.clusters, dtype=np.int8)
-        job = engine.Job(
-            self.blocks, scheme, coefficients.ravel(), chunks, values, errors, statuses, modes
-        )
-        return job, Integrals(values, errors, statuses)
+    def value_scheme(self, component: Component, options: Options) -> engine.Scheme:
+        return scheme_for(component, options, 1 if self.quadratic else None)
 
-    def _run(self, job: engine.Job, nodes: float, workers: int) -> None:
-        work = (self.rows + _CLUSTER_OVERHEAD * self.clusters) * (nodes + _ROW_OVERHEAD)
-        threads = min(workers, len(self.chunks) - 1) if work > _LEAST_SHARED_WORK else 1
-        share(job.work, job.stop, threads)
+    def derivative_scheme(self, options: Options, effects: int, information: bool) -> engine.Scheme:
+        # A Gaussian model's scores are quadratic in u, so order 3 integrates their squares.
+        return normal_scheme(options, effects, (3 if information else 2) if self.quadratic else None)
 
     def integrate(
         self,
@@ -97,17 +177,22 @@ class Integrator:
         workers: int,
         posterior: bool = False,
     ) -> Integrals:
-        """Each cluster's log-likelihood, and on request its posterior for u."""
-        scheme = scheme_for(component, options, 1 if self.quadratic else None)
-        shape = self.clusters, coefficients.shape[1] - 1
-        modes = np.zeros(shape) if posterior else None
-        job, integrals = self._start(scheme, coefficients, self.chunks, modes)
-        if posterior:
-            means, covariances = np.empty(shape), np.empty((*shape, shape[1]))
-            job.ask_posterior(means, covariances)
-            integrals = replace(integrals, modes=modes, means=means, covariances=covariances)
-        self._run(job, scheme.nodes, workers)
-        return integrals
+        """Each cluster's log-likelihood, and on request its posterior for the effects."""
+        modes = np.zeros((self.clusters, coefficients.shape[1] - 1)) if posterior else None
+        scheme = self.value_scheme(component, options)
+        run = Pass(self, scheme, coefficients[None], self.chunks, self.clusters, modes)
+        if not posterior:
+            return run.run(workers)
+        run.ask_posterior()
+        return run.run(workers).of_effects(component)
+
+    def answer(self, options: Options, coefficients: Floats, workers: int) -> tuple[Integrals, Floats]:
+        """The integrals over a standard normal u, and the answers to the queries."""
+        assert self.queries is not None
+        scheme = normal_scheme(options, coefficients.shape[1] - 1)
+        run = Pass(self, scheme, coefficients[None], self.chunks, self.clusters)
+        answers = run.ask_answers(len(self.queries.rows) - 1)
+        return run.run(workers), answers
 
     def differentiate(
         self,
@@ -121,26 +206,19 @@ class Integrator:
     ) -> Sums:
         """`terms` has rows (block, column, predictor, axis). `modes` are from an earlier pass."""
         count, effects = len(terms), coefficients.shape[1] - 1
-        # A Gaussian model's scores are quadratic in u, so order 3 integrates their squares.
-        exact_order = (3 if information else 2) if self.quadratic else None
-        scheme = normal_scheme(options, effects, exact_order)
+        scheme = self.derivative_scheme(options, effects, information)
         modes = np.zeros((self.clusters, effects)) if modes is None else modes.copy()
-        size = count + count * count * information
-        step = 1 + (len(self.chunks) * size) // _MOST_CHUNK_SUMS
-        chunks = self.chunks if step == 1 else np.append(self.chunks[:-1:step], self.clusters)
-        chunk_sums = np.zeros((len(chunks) - 1, size))
+        chunks = self.chunks
+        if len(chunks) * count**2 > MOST_CHUNK_SUMS:
+            chunks = self._cut_chunks(self.starts, max(MOST_CHUNK_SUMS // count**2, 2))
         by_cluster = np.empty((self.clusters, count)) if scores else None
-        job, integrals = self._start(scheme, coefficients, chunks, modes)
-        job.ask_derivatives(terms, self.weights, chunk_sums, by_cluster)
-        self._run(job, 4 * scheme.nodes + _ROW_OVERHEAD, workers)
+        run = Pass(self, scheme, coefficients[None], chunks, self.clusters, modes)
+        chunk_sums = run.ask_derivatives(terms, information, by_cluster)
+        integrals = run.run(workers)
         with np.errstate(all="ignore"):
-            sums, matrix = chunk_sums.sum(axis=0), None
-            if information:
-                upper = sums[count:].reshape(count, count)
-                matrix = upper + upper.T - np.diag(upper.diagonal())
+            sums = chunk_sums.sum(axis=0)
+            matrix = mirrored(sums[count:].reshape(count, count)) if information else None
         return Sums(integrals, sums[:count], matrix, by_cluster, modes)
 
     def total(self, by_cluster: Floats) -> float:
-        if self.weights is None:
-            return float(by_cluster.sum())
-        return float((np.where(self.weights > 0, by_cluster, 0) * self.weights).sum())
+        return weighted_total(by_cluster, self.weights)

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from .._checks import Booleans, Floats, Immutable, Integers, flag, numeric, require, whole_number
 from .._threads import worker_count
 from ..quadrature.integrals import Integrals, Status, report_misses
-from ..quadrature.marginalize import Marginal, integrate_factors, marginal_fields
+from ..quadrature.batches import integrate_factors
+from ..quadrature.marginalize import Marginal, marginal_fields
 from ..quadrature.mixing import Mixing, Univariate, as_mixing
 from ..quadrature.schemes import Options, Order, check_options
 from .conditionals import Conditional, CustomConditional

@@ -9,7 +9,7 @@ from scipy.special import expit, log_expit
 
 from .._checks import Floats, Integers, real_number
 from ..quadrature.integrals import Integrals
-from ..quadrature.marginalize import integrate_factors
+from ..quadrature.batches import integrate_factors
 from ..quadrature.mixing import Discrete, Mixing, Normal
 from ..quadrature.schemes import Options
 from .parts import Part, Vectors

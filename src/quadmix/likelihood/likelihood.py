@@ -1,7 +1,7 @@
 """The marginal likelihood of one or several outcomes that share their random effects."""
 
+import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -15,12 +15,13 @@ from ..quadrature.integrals import Integrals, integrate, report_misses
 from ..quadrature.mixing import Component, Mixing, Normal, NormalMixture
 from ..quadrature.schemes import Options, Order, check_options
 from .calculus import Calculus
-from .groups import join_clusters
+from .groups import join_clusters, outer_clusters
 from .integrator import Integrator
 from .layout import Layout
+from .nested import NestedIntegrator
 from .outcomes import Outcome
 from .parameters import Parameters, gather, mixing_of
-from .results import Derivatives, Loglik, OrderStudy, Posterior
+from .results import Derivatives, InnerPosterior, Loglik, OrderStudy, Posterior
 from .schema import Schema
 from .vectors import FlatVector
 
@@ -33,10 +34,11 @@ class Likelihood(Immutable):
     """All of Model but fitting; see there for the arguments."""
 
     groups: NDArray[Any]
+    inner_groups: NDArray[Any] | None
     effect_names: tuple[str, ...]
     weights: Floats | None
     _layout: Layout
-    _integrator: Integrator
+    _integrator: Integrator | NestedIntegrator
 
     def __init__(
         self,
@@ -48,15 +50,28 @@ class Likelihood(Immutable):
         named = _named_outcomes(outcomes)
         effects = _shared_effects(named)
         groups, starts = join_clusters([outcome.clusters for outcome in named.values()])
+        blocks = [each.block(own) for each, own in zip(named.values(), starts, strict=True)]
+        inner_effects, inner_groups = _inner_effects(named), None
+        if inner_effects:
+            outer, inner_groups = outer_clusters(groups), groups
+            groups = outer.labels
         by_cluster = None if weights is None else _cluster_weights(weights, groups)
-        blocks = _covariance_blocks(covariance, len(effects))
-        schema = Schema({name: each.schema for name, each in named.items()}, effects, blocks)
+        split = len(effects) - inner_effects
+        schema = Schema(
+            {name: each.schema for name, each in named.items()},
+            effects,
+            _covariance_blocks(covariance, split, len(effects)),
+            inner_effects,
+        )
         self._set(
             groups=groups,
+            inner_groups=inner_groups,
             effect_names=effects,
             weights=by_cluster,
             _layout=Layout(schema, named),
-            _integrator=Integrator(list(named.values()), starts, by_cluster),
+            _integrator=NestedIntegrator(Integrator(blocks), outer.starts, split, by_cluster)
+            if inner_effects
+            else Integrator(blocks, by_cluster),
         )
 
     def __repr__(self) -> str:
@@ -108,15 +123,7 @@ class Likelihood(Immutable):
     ) -> Integrals:
         def over(component: Component, options: Options) -> Integrals:
             coefficients = self._layout.coefficients_under(values, component)
-            found = self._integrator.integrate(component, options, coefficients, workers, posterior)
-            if found.modes is None or found.means is None:
-                return found
-            return replace(
-                found,
-                modes=component.effects(found.modes),
-                means=component.effects(found.means),
-                covariances=component.factor @ found.covariances @ component.factor.T,
-            )
+            return self._integrator.integrate(component, options, coefficients, workers, posterior)
 
         return integrate(mixing, options, over)
 
@@ -179,13 +186,11 @@ class Likelihood(Immutable):
                 "SharedEffectLaw.posterior gives the mean and covariance under a mixture"
             )
         found = self._integrate(values, mixing, options, worker_count(workers), True)
-        assert found.modes is not None
-        assert found.means is not None
-        assert found.covariances is not None
         self._require_possible(found)
-        return Posterior(
-            *self._summarise(found, options), found.modes, found.means, found.covariances
-        )
+        inner = None
+        if found.inner is not None and self.inner_groups is not None:
+            inner = InnerPosterior(self.inner_groups, *found.inner.posterior)
+        return Posterior(*self._summarise(found, options), *found.posterior, inner)
 
     def derivatives(
         self,
@@ -217,7 +222,7 @@ class Likelihood(Immutable):
         matrix, integrals = point.information, point.integrals
         if options.order is not None:
             if matrix is not None and not self._integrator.quadratic:
-                steps = 1e-5 * self._calculus.unit_steps(flat)
+                steps = self._integrator.difference_step * self._calculus.unit_steps(flat)
                 matrix = self._calculus.difference_information(point, steps, options, threads, None)
             if options.tol is not None:
                 integrals = self._integrate(*self._values(flat), options, threads, False)
@@ -338,17 +343,28 @@ def _cluster_weights(weights: Any, groups: NDArray[Any]) -> Floats:
     return read_only(checked.copy())
 
 
-def _covariance_blocks(covariance: Covariance, effects: int) -> tuple[tuple[int, ...], ...]:
+def _inner_effects(outcomes: Mapping[str, Outcome]) -> int:
+    counts = {each.inner_effects for each in outcomes.values() if each.schema.association != "loadings"}
+    if len(counts) > 1 or len({each.nested for each in outcomes.values()}) > 1:
+        raise ValueError("either no outcome has inner_groups, or all do, with inner_z alike")
+    return counts.pop()
+
+
+def _covariance_blocks(covariance: Covariance, outer: int, effects: int) -> tuple[tuple[int, ...], ...]:
     if isinstance(covariance, str):
-        full = one_of("covariance", covariance, ("full", "diagonal")) == "full"
-        return (tuple(range(effects)),) if full else tuple((k,) for k in range(effects))
+        if one_of("covariance", covariance, ("full", "diagonal")) == "diagonal":
+            return tuple((k,) for k in range(effects))
+        return tuple(tuple(level) for level in (range(outer), range(outer, effects)) if level)
     try:
-        blocks = tuple(tuple(sorted(block)) for block in covariance)
-    except TypeError:
+        blocks = tuple(tuple(sorted(map(operator.index, block))) for block in covariance if block)
+    except (TypeError, ValueError):
         blocks = ()
-    if sorted(k for block in blocks for k in block) != list(range(effects)):
+    if sorted(k for block in blocks for k in block) != list(range(effects)) or any(
+        block[0] < outer <= block[-1] for block in blocks
+    ):
         raise ValueError(
-            "covariance must be 'full', 'diagonal', or lists of the effects that may correlate, "
-            f"with each of 0 to {effects - 1} in one list; to give its value, use Parameters(cov=)"
+            "covariance must be 'full', 'diagonal', or lists of effects of one level that may "
+            f"correlate, with each of 0 to {effects - 1} in one list; to give its value, use "
+            "Parameters(cov=)"
         )
     return blocks

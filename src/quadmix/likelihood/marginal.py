@@ -29,6 +29,8 @@ def marginal_loglik(
     dispersion: float | None = None,
     zero_probability: ArrayLike | None = None,
     thresholds: ArrayLike | None = None,
+    inner_groups: Any = None,
+    inner_z: ArrayLike | None = None,
     order: Order = "auto",
     adaptive: bool = True,
     tol: float | None = None,
@@ -60,6 +62,8 @@ def marginal_loglik(
         For the zero-inflated families.
     thresholds : array_like, optional
         For the ordinal family.
+    inner_groups, inner_z : array_like, optional
+        A second, nested level, as in `Outcome`. `cov` is then block diagonal, outer effects first.
     order : "auto" or int
         "auto" chooses a rule for each cluster to meet `tol`. An integer is that Gauss-Hermite rule
         on each axis; 1 is the Laplace approximation.
@@ -84,7 +88,7 @@ def marginal_loglik(
     ['a' 'b'] [-1.90974 -0.85083] [ True  True]
     """
     outcome, fields = known_outcome(
-        y, eta, z, groups, family, link, trials, dispersion, zero_probability, thresholds
+        y, eta, z, groups, family, link, trials, dispersion, zero_probability, thresholds, inner_groups, inner_z
     )
     return Likelihood(outcome).loglik(
         Parameters(cov=cov, **fields), order=order, adaptive=adaptive, tol=tol, workers=workers
@@ -125,6 +129,8 @@ def known_outcome(
     dispersion: float | None = None,
     zero_probability: ArrayLike | None = None,
     thresholds: ArrayLike | None = None,
+    inner_groups: Any = None,
+    inner_z: ArrayLike | None = None,
 ) -> tuple[Outcome, dict[str, Any]]:
     """An outcome whose predictors are given row by row, and its fields of Parameters."""
     kind, y = find_family(family, link), np.atleast_1d(numeric("y", y))
@@ -148,6 +154,8 @@ def known_outcome(
         trials=trials,
         zero_x=zero_logit,
         categories=None if thresholds is None else finite("thresholds", thresholds).size + 1,
+        inner_groups=inner_groups,
+        inner_z=inner_z,
         x_names=["eta"],
     )
     return outcome, {

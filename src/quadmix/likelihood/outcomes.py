@@ -22,7 +22,8 @@ from .._checks import (
 from .._limits import MAX_CATEGORIES, MAX_EFFECTS
 from ..quadrature.schemes import SPARE
 from .families import Family, Hazard, find_family, require_counts
-from .groups import Clusters, find_clusters
+from .groups import Clusters, find_clusters, find_nested_clusters
+from .integrator import Block
 from .schema import OutcomeSchema
 
 FAR = 1e50  # stands for an infinite threshold or logit, and can be squared and cubed
@@ -78,13 +79,19 @@ class Outcome(Immutable):
         With "loadings" the effects enter as ``z * (loadings . b)``, and z has one column. With a
         `CurrentValue` they enter as alpha times the other outcome's linear predictor, and z has
         that outcome's columns.
+    inner_groups : array_like of shape (rows,), optional
+        Clusters nested in those of `groups`. An id that recurs in two of those names two clusters.
+    inner_z : array_like of shape (rows, q), optional
+        The columns of their effects, which come after those of z; a column of ones by default.
     x_names, z_names, zero_names : sequence of str, optional
         By default a data frame's column names; otherwise "Intercept" for a column of ones, and
-        "x1", "z1" and so on by position.
+        "x1", "z1" and so on by position. `z_names` covers any inner effects too.
     """
 
     schema: OutcomeSchema
     z_names: tuple[str, ...]
+    inner_effects: int
+    nested: bool
     rows: int
     clusters: Clusters
     # The table has one array for y, one for any trials or exposure, then the design columns of
@@ -109,6 +116,8 @@ class Outcome(Immutable):
         time: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
         association: str | CurrentValue | None = None,
+        inner_groups: Any = None,
+        inner_z: ArrayLike | None = None,
         x_names: Sequence[str] | None = None,
         z_names: Sequence[str] | None = None,
         zero_names: Sequence[str] | None = None,
@@ -117,7 +126,16 @@ class Outcome(Immutable):
         response, sizes = checked_response(kind, y, trials, exposure)
         rows = len(response)
         fixed = np.empty((rows, 0)) if x is None else columns("x", x, rows)
-        random = _random_columns(z, rows, association)
+        random, inner = _random_columns(z, rows, association), np.empty((rows, 0))
+        if inner_z is not None and (inner_groups is None or association == "loadings"):
+            raise ValueError("inner_z needs inner_groups, and does not go with loadings")
+        if inner_groups is not None and association != "loadings":
+            inner = np.ones((rows, 1)) if inner_z is None else columns("inner_z", inner_z, rows)
+        if z_names is None and inner.size:
+            z_names = [
+                *_names("z", None, z, random),
+                *(f"{name} | inner" for name in _names("z", None, inner_z, inner)),
+            ]
         zero = np.empty((rows, 0))
         if zero_x is not None:
             kind.check_option("zero_probability", zero_x, "zero_x")
@@ -129,6 +147,7 @@ class Outcome(Immutable):
 
         design = _Design()
         design.add("z", 0, list(random.T))
+        design.add("z", 0, list(inner.T), reuse=("z",))
         # A fit may have to move the mean of an ordinal x into the thresholds, but not that of z.
         design.add("x", 0, list(fixed.T), reuse=() if categories else ("z",))
         if isinstance(association, CurrentValue):
@@ -150,7 +169,10 @@ class Outcome(Immutable):
             design.add("unit", predictor, [sign * FAR * np.isin(bound, (0, categories or 0))])
         design.add("zero", 2, list(zero.T))
 
-        clusters = find_clusters(groups, rows)
+        if inner_groups is None:
+            clusters = find_clusters(groups, rows)
+        else:
+            clusters = find_nested_clusters(groups, inner_groups, rows)
         if time is not None and sizes is None:
             table, clusters = _weibull_table(response, design, clusters)
         else:
@@ -165,7 +187,9 @@ class Outcome(Immutable):
                 "current_value" if current is not None else "loadings" if association else None,
                 current,
             ),
-            z_names=_names("z", z_names, z, random),
+            z_names=_names("z", z_names, z, np.hstack([random, inner]) if inner.size else random),
+            inner_effects=inner.shape[1],
+            nested=inner_groups is not None,
             rows=rows,
             clusters=clusters,
             table=read_only(table),
@@ -178,6 +202,10 @@ class Outcome(Immutable):
             f"<Outcome: {self.schema.family.name} ({self.schema.family.link}), {self.rows:,} rows "
             f"in {len(self.clusters.labels):,} clusters>"
         )
+
+    def block(self, starts: Integers) -> Block:
+        """For the engine, with the starts of a model's clusters."""
+        return Block(self.schema.family.kernel, self.table, starts, self.sizes is not None, self.spans)
 
     @property
     def y(self) -> Floats:

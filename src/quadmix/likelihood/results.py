@@ -59,8 +59,30 @@ class Loglik:
         )
 
 
+class _Spread:
+    cov: Floats
+
+    @property
+    def sd(self) -> Floats:
+        """The posterior standard deviations, of shape (clusters, q)."""
+        return np.sqrt(np.maximum(np.einsum("nii->ni", self.cov), 0))
+
+
+@dataclass(frozen=True, eq=False)
+class InnerPosterior(_Spread):
+    """The posterior at the inner of two nested levels, whose `groups` are (outer id, inner id).
+
+    `mean` and `cov` have the outer effects integrated out; `mode` is given their mode.
+    """
+
+    groups: NDArray[Any]
+    mode: Floats
+    mean: Floats
+    cov: Floats
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior(Loglik):
+class Posterior(Loglik, _Spread):
     """The law of each cluster's effects given its rows, beside the log-likelihood.
 
     Attributes
@@ -68,16 +90,14 @@ class Posterior(Loglik):
     mode, mean : ndarray of shape (clusters, q)
     cov : ndarray of shape (clusters, q, q)
         At order 1, the inverse curvature at the mode.
+    inner : InnerPosterior or None
+        With nested levels the fields above are of the outer effects, and this of the inner ones.
     """
 
     mode: Floats
     mean: Floats
     cov: Floats
-
-    @property
-    def sd(self) -> Floats:
-        """The posterior standard deviations, of shape (clusters, q)."""
-        return np.sqrt(np.maximum(np.einsum("nii->ni", self.cov), 0))
+    inner: InnerPosterior | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

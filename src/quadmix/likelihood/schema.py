@@ -36,6 +36,7 @@ class Schema:
     outcomes: Mapping[str, OutcomeSchema]
     effects: tuple[str, ...]
     blocks: tuple[tuple[int, ...], ...]
+    inner_effects: int = 0  # how many of the last effects belong to the inner of two levels
 
     @cached_property
     def names(self) -> dict[tuple[str, str], tuple[str, ...]]:

@@ -40,6 +40,7 @@ class Integrals:
     modes: Floats | None = None
     means: Floats | None = None
     covariances: Floats | None = None
+    inner: "Integrals | None" = None  # the posteriors at the inner of two nested levels
 
     @property
     def converged(self) -> Booleans:
@@ -49,6 +50,23 @@ class Integrals:
     @property
     def status_names(self) -> NDArray[np.str_]:
         return _STATUS_NAMES[self.statuses]
+
+    @property
+    def posterior(self) -> tuple[Floats, Floats, Floats]:
+        assert self.modes is not None
+        assert self.means is not None
+        assert self.covariances is not None
+        return self.modes, self.means, self.covariances
+
+    def of_effects(self, component: Component) -> "Integrals":
+        """From the posterior of u to that of the effects."""
+        modes, means, covariances = self.posterior
+        return replace(
+            self,
+            modes=component.effects(modes),
+            means=component.effects(means),
+            covariances=component.factor @ covariances @ component.factor.T,
+        )
 
 
 def integrate(

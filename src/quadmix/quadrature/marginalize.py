@@ -1,26 +1,18 @@
 """Integrate the product of any factors over a mixing law."""
 
-from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._checks import Floats, Integers
-from .._core import engine
-from .._threads import share, worker_count
-from .factors import Integrand, product_of
-from .integrals import Integrals, integrate, report_misses
-from .mixing import Component, Mixing, QuantileComponent, as_mixing
-from .schemes import Options, Order, check_options, scheme_for
-
-_BATCH = 2048  # integrals that advance in step
-_ROOM = 16384  # points in one call of the factors
-# A factor that broadcasts points against points by mistake is caught while that is still cheap.
-_FIRST_ROOM = 1024
+from .._threads import worker_count
+from .batches import integrate_factors
+from .factors import product_of
+from .integrals import Integrals, report_misses
+from .mixing import as_mixing
+from .schemes import Order, check_options
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,108 +116,3 @@ def _batch_arguments(args: Any) -> tuple[list[NDArray[Any]], int | None]:
         )
     count = lengths.pop() if lengths else None
     return [array if array.ndim else np.full(count or 1, array) for array in arrays], count
-
-
-def integrate_factors(
-    integrand: Integrand,
-    count: int,
-    mixing: Mixing,
-    options: Options,
-    workers: int,
-    posterior: bool = False,
-) -> Integrals:
-    """`count` integrals, and on request the posterior mean and covariance in each."""
-
-    def over(component: Component, options: Options) -> Integrals:
-        driver = _Driver(integrand, count, component, scheme_for(component, options), posterior)
-        share(driver.work, driver.stop, min(workers, len(driver.waiting)))
-        return driver.results
-
-    return integrate(mixing, options, over)
-
-
-class _Driver:
-    """Carries nodes from the engine to the integrand, and values back."""
-
-    def __init__(
-        self,
-        integrand: Integrand,
-        count: int,
-        component: Component,
-        scheme: engine.Scheme,
-        posterior: bool,
-    ) -> None:
-        self.integrand, self.component, self.scheme = integrand, component, scheme
-        self.waiting = deque(slice(n, min(n + _BATCH, count)) for n in range(0, count, _BATCH))
-        self.stopped = False
-        q = len(component.mean)
-        self.results = Integrals(
-            np.empty(count),
-            np.empty(count),
-            np.empty(count, dtype=np.int8),
-            means=np.zeros((count, q)) if posterior else None,
-            covariances=np.zeros((count, q, q)) if posterior else None,
-        )
-
-    def stop(self) -> None:
-        self.stopped = True
-
-    def work(self, _: bool) -> None:
-        # Far out in the tails a sound factor overflows or takes the log of 0. NaN is still caught.
-        with np.errstate(all="ignore"):
-            while not self.stopped and (part := self._take()):
-                self._run(part)
-
-    def _take(self) -> slice | None:
-        with suppress(IndexError):
-            return self.waiting.popleft()
-        return None
-
-    def _run(self, part: slice) -> None:
-        results, size = self.results, part.stop - part.start
-        moments = None if results.means is None else _Moments(size, len(self.component.mean))
-        batch = engine.Batch(self.scheme, size, moments is not None)
-        nodes = np.empty((_ROOM, self.component.factor.shape[1]))
-        owners = np.empty(_ROOM, dtype=np.int64)
-        room = _ROOM if part.start else _FIRST_ROOM
-        while not self.stopped and (used := batch.propose(nodes, owners[:room])):
-            effects = self.component.effects(nodes[:used])
-            values = self._evaluate(effects, owners[:used] + part.start)
-            weights = None if moments is None else np.zeros(used)
-            batch.absorb(values, room, weights)
-            if moments is not None and weights is not None:
-                moments.add(effects, owners[:used], weights)
-            room = _ROOM
-        batch.results(results.values[part], results.errors[part], results.statuses[part])
-        if moments is not None and results.means is not None and results.covariances is not None:
-            results.means[part], results.covariances[part] = moments.finish()
-
-    def _evaluate(self, effects: Floats, owners: Integers) -> Floats:
-        if not isinstance(self.component, QuantileComponent):
-            return self.integrand(effects, owners)
-        values, known = np.full(len(effects), -np.inf), ~np.isnan(effects[:, 0])
-        if known.any():
-            values[known] = self.integrand(effects[known], owners[known])
-        return values
-
-
-class _Moments:
-    """Weighted means and covariances by integral, merged round by round without cancellation."""
-
-    def __init__(self, count: int, q: int) -> None:
-        self.mass, self.mean = np.zeros(count), np.zeros((count, q))
-        self.scatter = np.zeros((count, q, q))
-
-    def add(self, points: Floats, owners: Integers, weights: Floats) -> None:
-        kept = weights > 0
-        points, owners, weights = points[kept], owners[kept], weights[kept]
-        old_mass, old_mean = self.mass.copy(), self.mean.copy()
-        np.add.at(self.mass, owners, weights)
-        shares = weights / self.mass[owners]
-        np.add.at(self.mean, owners, shares[:, None] * (points - old_mean[owners]))
-        shifts, deviations = self.mean - old_mean, points - self.mean[owners]
-        self.scatter += np.einsum("n,ni,nj->nij", old_mass, shifts, shifts)
-        np.add.at(self.scatter, owners, np.einsum("n,ni,nj->nij", weights, deviations, deviations))
-
-    def finish(self) -> tuple[Floats, Floats]:
-        return self.mean, self.scatter / self.mass[:, None, None]

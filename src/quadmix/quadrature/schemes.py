@@ -25,7 +25,8 @@ class Options:
     order: int | None
     adaptive: bool
     tol: float | None
-    rough: bool = False  # the rule need not be exactly the one of that order
+    mode_tolerance: float | None = None  # in SDs, in place of the one that suits the order
+    tail: float = 1e-4  # the most mass that a trapezoid may leave at an edge, whatever `tol`
 
 
 def check_options(order: Order, adaptive: bool, tol: float | None) -> Options:
@@ -70,13 +71,12 @@ def normal_scheme(options: Options, effects: int, exact_order: int | None = None
                 f"{effects}; give a low integer order, such as 1 or 3"
             )
         ladder = [_hermite_axis(rung) for rung in LADDER]
-        return engine.Scheme(engine.Method.AUTOMATIC, effects, ladder, tol, 1e-3, False)
+        return engine.Scheme(engine.Method.AUTOMATIC, effects, ladder, tol, 1e-3, False, options.tail)
     _check_grid(order, effects)
     method = engine.Method.ADAPTIVE if options.adaptive else engine.Method.PLAIN
     # An error in the mode enters the value multiplied by about the rule's own error.
     mode_tolerance = 1e-10 if order < 5 else 1e-8 if order < 11 else 1e-6
-    if options.rough:
-        mode_tolerance = 1e-3
+    mode_tolerance = options.mode_tolerance or mode_tolerance
     return engine.Scheme(method, effects, [_hermite_axis(order)], tol, mode_tolerance, False)
 
 
