@@ -10,7 +10,8 @@ from scipy import optimize, special, stats
 
 import quadmix as qm
 
-REFERENCE = Path(__file__).parent / "reference"
+ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT / "tests" / "reference"
 LINKS = {
     "bernoulli": ["logit", "probit", "cloglog"],
     "binomial": ["logit", "probit", "cloglog"],
@@ -36,7 +37,7 @@ def reference_case(file, name):
 
 
 def dataset(file):
-    return pd.read_csv(REFERENCE / "data" / file)
+    return pd.read_csv(ROOT / "examples" / "data" / file)
 
 
 def log_cdf(link, x):

@@ -118,6 +118,12 @@ def whole_number(name: str, value: Any, most: int | None = None) -> int:
     return int(value)
 
 
+def generator(rng: Any) -> np.random.Generator:
+    if isinstance(rng, bool) or not isinstance(rng, np.random.Generator | int | np.integer):
+        raise TypeError(f"rng must be a numpy.random.Generator or a seed, not {rng!r:.60}")
+    return np.random.default_rng(rng)
+
+
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r:.60}")

@@ -9,3 +9,4 @@ MAX_GRID_NODES = engine.LIMITS["grid nodes"]  # for one integral; such grids are
 MAX_STORED_ENTRIES = 2**27  # nodes times dimensions of a tensor_grid
 MAX_CATEGORIES = 200
 MAX_PARAMETERS = 2_000
+MAX_FILE_BYTES = 2**27  # of a saved fit, which has room for the covariance of that many

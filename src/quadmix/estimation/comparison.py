@@ -8,7 +8,7 @@ from scipy.special import chdtrc
 
 from ..likelihood.likelihood import Likelihood
 from ..likelihood.outcomes import Outcome
-from .results import Fit
+from .inference import Inference
 
 _LARGEST_ERROR = 0.01
 # A family, and those that it becomes at the edge of its range.
@@ -42,12 +42,12 @@ class Comparison:
     boundary: tuple[str, ...]
 
 
-def compare(first: Fit, second: Fit) -> Comparison:
+def compare(first: Inference, second: Inference) -> Comparison:
     """Test a model against a larger one that contains it, in either order.
 
     Both must have converged, be accurate to 0.01, and be fitted to the same rows.
     """
-    if not (isinstance(first, Fit) and isinstance(second, Fit)):
+    if not (isinstance(first, Inference) and isinstance(second, Inference)):
         raise TypeError("compare takes two fits")
     small, large = sorted((first, second), key=lambda fit: fit.n_parameters)
     for fit in (small, large):
@@ -84,7 +84,7 @@ def compare(first: Fit, second: Fit) -> Comparison:
     return Comparison(statistic, df, p, boundary)
 
 
-def _on_the_edge(small: Fit, large: Fit) -> tuple[str, ...]:
+def _on_the_edge(small: Inference, large: Inference) -> tuple[str, ...]:
     names, held = [], small._record.held
     for each in large._quantities.all:
         lacking = each.name not in small.names
@@ -97,7 +97,9 @@ def _on_the_edge(small: Fit, large: Fit) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _obstacle(small: Fit, large: Fit, inner: Likelihood, outer: Likelihood) -> str | None:
+def _obstacle(
+    small: Inference, large: Inference, inner: Likelihood, outer: Likelihood
+) -> str | None:
     for name, value in large._record.held.items():
         if small._record.held.get(name, None if name in small.names else 0.0) != value:
             return f"only the larger holds {name} at {value:g}"

@@ -95,7 +95,9 @@ def require_independent(
     """The triangular root of some columns, or an error that names one that is redundant."""
     root = triangular_root(matrix, sizes)
     for k in np.flatnonzero(root.diagonal() == 0):
-        weights = abs(np.linalg.solve(root[:k, :k], root[:k, k])) * np.linalg.norm(root[:k, :k], axis=0)
+        weights = abs(np.linalg.solve(root[:k, :k], root[:k, k])) * np.linalg.norm(
+            root[:k, :k], axis=0
+        )
         others = [repr(names[j]) for j in np.flatnonzero(weights > 1e-6 * weights.max(initial=0))]
         others += ["the thresholds, which act as an intercept"] * constant
         problem = f"is collinear with {', '.join(others)}" if others else "is 0 in every row"

@@ -1,6 +1,5 @@
 """Maximise a model's likelihood: cheap rules first, then the rule asked for."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -67,7 +66,9 @@ class Estimator:
         if any(each.table is not None for each in conditioned.values()):
             tables = [
                 outcome.table if each.table is None else each.table
-                for outcome, each in zip(layout.outcomes.values(), conditioned.values(), strict=True)
+                for outcome, each in zip(
+                    layout.outcomes.values(), conditioned.values(), strict=True
+                )
             ]
             integrator = model._integrator.with_tables(tables)
             self.calculus = Calculus(layout, model._vector, integrator, transform)
@@ -109,12 +110,16 @@ class Estimator:
     ) -> Maximum:
         """`near` says that the start is close to the maximum, and that only its height matters."""
         search = _Search(self, restrictions, progress)
-        summit = search.run(self.quantities.assign(start, restrictions.held, self.typical_sds), near)
+        summit = search.run(
+            self.quantities.assign(start, restrictions.held, self.typical_sds), near
+        )
         return Maximum(summit, search.basis, restrictions, search.passes)
 
 
 class _Search:
-    def __init__(self, estimator: Estimator, restrictions: Restrictions, progress: Progress) -> None:
+    def __init__(
+        self, estimator: Estimator, restrictions: Restrictions, progress: Progress
+    ) -> None:
         self.estimator, self.restrictions, self.progress = estimator, restrictions, progress
         self.calculus, self.settings = estimator.calculus, estimator.settings
         self.basis = restrictions.basis(estimator.jacobian(estimator.start))
@@ -166,7 +171,13 @@ class _Search:
             )
         steps = min(self.steps_left, most_steps or self.steps_left)
         summit = climb(
-            evaluate, point, self.restrictions, self.basis, goal or self.goal, steps, goal is not None
+            evaluate,
+            point,
+            self.restrictions,
+            self.basis,
+            goal or self.goal,
+            steps,
+            goal is not None,
         )
         self.steps_left -= summit.evaluations
         return summit
@@ -210,7 +221,10 @@ class _Search:
             if point is None or previous is None or previous.information is None:
                 return None
             information = previous.information
-            step, change = inverse_basis @ (vector - previous.vector), previous.gradient - point.gradient
+            step, change = (
+                inverse_basis @ (vector - previous.vector),
+                previous.gradient - point.gradient,
+            )
             if fresh:  # that gradient was of another rule, and that matrix may be indefinite
                 values, axes = np.linalg.eigh(information)
                 information, fresh = (axes * abs(values)) @ axes.T, False
@@ -232,7 +246,9 @@ class _Search:
             information = self.calculus.difference_information(
                 point, steps, options, self.settings.workers, self.basis
             )
-            return replace(point, information=information) if np.isfinite(information).all() else None
+            return (
+                replace(point, information=information) if np.isfinite(information).all() else None
+            )
 
         return evaluate
 

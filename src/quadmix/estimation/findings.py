@@ -56,7 +56,14 @@ def find(estimator: Estimator, maximum: Maximum) -> Findings:
     if estimator.settings.sandwich:
         root = root @ root.T @ _score_root(estimator, maximum)
     boundary = limits + _singular_quantities(estimator, maximum, vector)
-    return Findings(vector, basis @ root, loglik, problem, tuple(boundary), tuple(undetermined))
+    return Findings(
+        vector,
+        np.ascontiguousarray(basis @ root),
+        float(loglik),
+        problem,
+        tuple(boundary),
+        tuple(undetermined),
+    )
 
 
 def _shares(estimator: Estimator, maximum: Maximum, direction: Floats) -> Floats:
@@ -96,32 +103,50 @@ def _read_loose_axes(
         quantity = quantities.all[index]
         own = schema.outcomes.get(quantity.outcome)
         poisson = quantity.role == "dispersion" and quantity.label == "theta" and vector[index] > 5
-        uninflated = quantity.role == "zero_coef" and own and len(own.zero_names) == 1 and vector[index] < -5
+        uninflated = (
+            quantity.role == "zero_coef" and own and len(own.zero_names) == 1 and vector[index] < -5
+        )
         (limits if poisson or uninflated else rest).append(name)
     if not rest:
         return limits, [], None
 
     indices = [quantities.index[name] for name in rest]
     coefficients = [quantities.names[k] for k in indices if quantities.all[k].role.endswith("coef")]
-    if coefficients and not estimator.calculus.integrator.quadratic and _saturated(estimator, vector):
-        return limits, rest, (
-            f"separation: {', '.join(coefficients)} can predict some responses perfectly, so the "
-            "likelihood has no maximum and the estimates run off to infinity; remove the term, "
-            "merge its levels, or hold it with fixed="
+    if (
+        coefficients
+        and not estimator.calculus.integrator.quadratic
+        and _saturated(estimator, vector)
+    ):
+        return (
+            limits,
+            rest,
+            (
+                f"separation: {', '.join(coefficients)} can predict some responses perfectly, so the "
+                "likelihood has no maximum and the estimates run off to infinity; remove the term, "
+                "merge its levels, or hold it with fixed="
+            ),
         )
-    return limits, rest, (
-        f"the data do not determine {', '.join(rest)}: the likelihood is flat along a combination "
-        "of them; simplify the model, or hold one with fixed="
+    return (
+        limits,
+        rest,
+        (
+            f"the data do not determine {', '.join(rest)}: the likelihood is flat along a combination "
+            "of them; simplify the model, or hold one with fixed="
+        ),
     )
 
 
 def _saturated(estimator: Estimator, vector: Floats) -> bool:
     """Whether some linear predictor has gone far from where the data started it."""
     layout, flat = estimator.calculus.layout, estimator.calculus.vector
-    change = layout.coefficients(flat.values(vector)) - layout.coefficients(flat.values(estimator.start))
+    change = layout.coefficients(flat.values(vector)) - layout.coefficients(
+        flat.values(estimator.start)
+    )
     return any(
         abs(change[first : first + len(outcome.design), 0] @ outcome.design).max() > 5
-        for first, outcome in zip(layout.first_columns.values(), layout.outcomes.values(), strict=True)
+        for first, outcome in zip(
+            layout.first_columns.values(), layout.outcomes.values(), strict=True
+        )
     )
 
 

@@ -105,7 +105,9 @@ def climb(
     radius, evaluations, idle = 2.0, 0, 0
     shape = quadratic_at(point, restrictions, basis)
     while True:
-        noise = 1e-14 * abs(point.value) + 1e-3 * min(goal, 1e-4) + np.nan_to_num(point.error, posinf=0)
+        noise = (
+            1e-14 * abs(point.value) + 1e-3 * min(goal, 1e-4) + np.nan_to_num(point.error, posinf=0)
+        )
         # Along a ridge, or on the way to infinity, the shape never settles.
         if (
             shape.decrement < goal

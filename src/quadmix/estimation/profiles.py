@@ -84,9 +84,17 @@ class Profile:
             inner, outer = (distance, outer) if drop < threshold else (inner, distance)
             slope = (drop - last[1]) / (distance - last[0])
             last, guess = (distance, drop), distance + (threshold - drop) / max(slope, 1e-300)
-            if abs(drop - threshold) < 2e-3 and inner <= guess <= outer or outer - inner < 1e-6 * inner:
+            if (
+                abs(drop - threshold) < 2e-3
+                and inner <= guess <= outer
+                or outer - inner < 1e-6 * inner
+            ):
                 return float(scale.invert(origin + side * min(max(guess, inner), outer)))
-            distance = guess if inner < guess < min(outer, 3 * distance) else min((inner + outer) / 2, 3 * distance)
+            distance = (
+                guess
+                if inner < guess < min(outer, 3 * distance)
+                else min((inner + outer) / 2, 3 * distance)
+            )
         raise RuntimeError(f"the profile of {self.quantity.name} did not settle")
 
     def _first_step(self, threshold: float) -> tuple[float, float, Floats]:

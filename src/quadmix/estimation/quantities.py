@@ -168,7 +168,9 @@ def _same_block(flat: FlatVector) -> Floats:
     return np.maximum(upper, upper.T)
 
 
-def _make_ascending(values: Floats, before: Floats, places: list[int], given: Mapping[int, float]) -> None:
+def _make_ascending(
+    values: Floats, before: Floats, places: list[int], given: Mapping[int, float]
+) -> None:
     """Move the other thresholds with the given ones."""
     if anchors := [place for place in places if place in given]:
         if any(values[low] >= values[high] for low, high in pairwise(anchors)):

@@ -28,7 +28,9 @@ class Restrictions:
         self.curved: list[int] = []
         for index, value in held.items():
             quantity = quantities.all[index]
-            if quantity.role == "cor" and (abs(value) == 1 or set(quantity.place) & set(self.absent)):
+            if quantity.role == "cor" and (
+                abs(value) == 1 or set(quantity.place) & set(self.absent)
+            ):
                 raise ValueError(
                     f"{quantity.name} can be held only strictly between -1 and 1, and only if both "
                     "effects vary"

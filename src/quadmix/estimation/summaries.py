@@ -2,14 +2,12 @@
 
 import html
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .quantities import Quantities
-
-if TYPE_CHECKING:
-    from .results import Record
+from .record import Record
 
 _SECTIONS = {
     "coef": "Fixed effects",
@@ -70,7 +68,7 @@ def _number(value: float, digits: int = 4) -> str:
 
 
 def summarise(
-    record: "Record",
+    record: Record,
     quantities: Quantities,
     columns: dict[str, Any],
     error: float,
@@ -87,11 +85,14 @@ def summarise(
         lines.append(f"{name}: {heading}" if name else f"Family: {heading}")
         lines += (("  " if name else "") + note for note in record.notes.get(name, ()))
     weights = f", with {record.weighting} weights" if record.weighting else ""
-    lines.append(f"Clusters: {record.clusters:,}{weights}")
+    inner = f" and {record.inner_clusters:,} inside them" if record.inner_clusters else ""
+    lines.append(f"Clusters: {record.clusters:,}{inner}{weights}")
     rule = "automatic rule" if record.order is None else f"order {record.order}"
     lines.append(f"Log-likelihood: {findings.loglik:.4f}, quadrature error {error:.1g} ({rule})")
     if record.order is not None and error > 0.1:
-        lines.append("This order is too low for these data; the default rule gives the true maximum.")
+        lines.append(
+            "This order is too low for these data; the default rule gives the true maximum."
+        )
     if criteria:
         lines.append(f"AIC: {criteria[0]:.2f}, BIC: {criteria[1]:.2f}")
     source = "sandwich" if record.standard_errors == "sandwich" else "observed information"

@@ -7,7 +7,7 @@ import difflib
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -39,6 +39,9 @@ class Column:
     values: NDArray[Any]
     labels: NDArray[Any] | None = None
     ordered: bool = False
+
+    def take(self, rows: Integers) -> Column:
+        return Column(self.name, self.kind, self.values[rows], self.labels, self.ordered)
 
     def value_at(self, index: int) -> Any:
         if self.labels is None:
@@ -72,7 +75,10 @@ class Table:
                 f"such as {column.value_at(0)!r}. Convert it to numbers."
             )
         self._require_finite_column(column)
-        return column.values.astype(np.float64, copy=False)
+        try:
+            return column.values.astype(np.float64, copy=False)
+        except OverflowError:
+            raise ValueError(f"Column {name!r} has an integer beyond 1e308. Rescale it.") from None
 
     def categories(self, column: Column) -> tuple[Integers, NDArray[Any]]:
         """Return a column as codes from 0, and the labels that occur."""
@@ -93,7 +99,7 @@ class Table:
 
 def read_table(data: Any, names: Iterable[str], *, drop_missing: bool) -> Table:
     """Read the named columns. Rows with a missing value are dropped, or else refused."""
-    available = _column_names(data)
+    available = column_names_of(data)
     columns = {}
     masks = {}
     for name in dict.fromkeys(names):
@@ -125,7 +131,7 @@ def read_table(data: Any, names: Iterable[str], *, drop_missing: bool) -> Table:
             f"No rows are left: all {size} have a missing value ({counts}). "
             "Fill them in, or leave those columns out of the model."
         )
-    kept = {name: replace(column, values=column.values[rows]) for name, column in columns.items()}
+    kept = {name: column.take(rows) for name, column in columns.items()}
     return Table(kept, rows, size - rows.size)
 
 
@@ -156,7 +162,7 @@ def _is_polars(value: Any, class_name: str) -> bool:
     return polars is not None and isinstance(value, getattr(polars, class_name))
 
 
-def _column_names(data: Any) -> list[Any]:
+def column_names_of(data: Any) -> list[Any]:
     if isinstance(data, Mapping):
         return list(data)
     if isinstance(data, pd.DataFrame):
@@ -244,7 +250,11 @@ def _from_numbers(name: str, values: NDArray[Any], missing: Mask) -> tuple[Colum
 def _from_categorical(name: str, coded: pd.Categorical[Any]) -> tuple[Column, Mask]:
     categories = coded.categories
     is_numeric = categories.dtype.kind in _WIDEST_DTYPE
-    labels = categories.to_numpy(dtype=_WIDEST_DTYPE.get(categories.dtype.kind, object))
+    # Labels such as the intervals of pandas.cut become text, which a saved fit can hold.
+    plain = (
+        categories if is_numeric or categories.inferred_type == "string" else categories.map(str)
+    )
+    labels = plain.to_numpy(dtype=_WIDEST_DTYPE.get(categories.dtype.kind, object))
     # astype("category") sorts text alphabetically, which is nobody's choice of order.
     ordered = bool(coded.ordered) or is_numeric or not categories.is_monotonic_increasing
     return Column(name, "categorical", coded.codes, labels, ordered), coded.codes < 0

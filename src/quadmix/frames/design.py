@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .columns import Floats, Integers, Table, read_table
+from .columns import Floats, Table, read_table
 from .encoder import Encoder, Layout, column_names, evaluate_variables, lay_out
-from .expressions import Expression
+from .expressions import Expression, Node
 from .formula import RandomTerm, parse_formula, parse_zero_formula
-from .groups import find_groups
+from .groups import find_levels
 from .variables import Categories, Evaluator
 
 
@@ -34,6 +34,10 @@ class Response:
         ``(False, True)``, so that True is 1 even if no row is False.
     ordered : bool
         Whether the order of `levels` is the user's choice and not merely sorted.
+    times : ndarray of float64, shape (n,), or None
+        For ``Surv(time, event)``, whose events are the values.
+    states : mapping
+        Of any transform such as ``scale(y)``.
     """
 
     name: str
@@ -41,13 +45,15 @@ class Response:
     trials: Floats | None = None
     levels: tuple[Any, ...] | None = None
     ordered: bool = False
+    times: Floats | None = None
+    states: Mapping[Node, Mapping[str, Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
     """The arrays of a mixed model, over the n rows that have no missing value.
 
-    No array shares memory with the user's data. Matrices are column-major float64.
+    Only `table` may share memory with the user's data. Matrices are column-major float64.
 
     Attributes
     ----------
@@ -57,17 +63,16 @@ class Design:
     offset : ndarray of shape (n,), or None
         The sum of the ``offset()`` terms.
     z, z_names : ndarray of shape (n, q), tuple of str
-        The random effects.
+        The random effects; those of an inner level come last, and are `inner_effects` in number.
     z_blocks : tuple of tuples of int
         The sets of columns of `z` whose effects may be correlated.
-    group_codes, group_labels, group_name : ndarray of int64, ndarray, str
-        Row i is in the cluster ``group_labels[group_codes[i]]``. The labels are sorted, and are
-        tuples for a factor such as ``a:b``.
+    levels : list of tuples of str
+        The columns that name the clusters, for one level or for an outer and an inner one.
     zero_x, zero_names : ndarray and tuple of str, or None
         The predictors of the zero probability.
     weights : ndarray of shape (n,), or None
-    rows, dropped : ndarray of int64, int
-        The positions of the n rows in the data, and the number of other rows.
+    table : Table
+        The columns used, with the positions of the n rows in the data, and the number of others.
     encoder : Encoder
         Builds the same matrices for new rows.
     """
@@ -79,14 +84,12 @@ class Design:
     z: Floats
     z_names: tuple[str, ...]
     z_blocks: tuple[tuple[int, ...], ...]
-    group_codes: Integers
-    group_labels: NDArray[Any]
-    group_name: str
+    inner_effects: int
+    levels: list[tuple[str, ...]]
     zero_x: Floats | None
     zero_names: tuple[str, ...] | None
     weights: Floats | None
-    rows: Integers
-    dropped: int
+    table: Table
     encoder: Encoder
 
 
@@ -97,6 +100,7 @@ def build_design(
     zero_formula: str | None = None,
     weights: str | None = None,
     intercept: bool = True,
+    extra: Sequence[str] = (),
 ) -> Design:
     """Build the arrays of a mixed model, dropping rows with a missing value in a used column.
 
@@ -113,6 +117,8 @@ def build_design(
     intercept : bool
         If False, categories are coded as if `x` had an intercept, which is then left out. This
         suits ordinal models, whose thresholds take its place.
+    extra : sequence of str
+        More columns for the table.
 
     Returns
     -------
@@ -131,21 +137,29 @@ def build_design(
         _require_text(zero_formula, "zero_formula", "~ x")
         zero_terms = parse_zero_formula(zero_formula)
 
-    effects = [effect for term in parsed.random for effect in term.effects]
-    predictors = list(itertools.chain(*fixed, *effects, *(zero_terms or ())))
+    predictors = predictors_of(formula, zero_formula)
     inputs = [name for item in (*predictors, *parsed.offsets) for name in item.root.columns()]
-    used = [*parsed.response.root.columns(), *inputs]
+    used = [*parsed.response.root.columns(), *inputs, *extra]
     used += (name for term in parsed.random for name in term.grouping)
     if weights is not None:
         _require_text(weights, "weights", "name_of_a_column")
         used.append(weights)
     table = read_table(data, used, drop_missing=True)
 
-    groups = find_groups(parsed.random, table)
-    response = _read_response(parsed.response, table)
+    levels = find_levels(parsed.random, table)
+    random = sorted(parsed.random, key=lambda term: set(term.grouping) != set(levels[0]))
+    # Its own evaluator keeps the response's levels and scaling out of the encoder.
+    response = read_response(parsed.response, Evaluator(table, training=True))
     evaluator = Evaluator(table, training=True)
     variables = evaluate_variables(evaluator, predictors)
-    z_layouts = [lay_out(term.effects, variables) for term in parsed.random]
+    z_layouts = [lay_out(term.effects, variables) for term in random]
+    z_names = [column_names(layout) for layout in z_layouts]
+    if len(levels) > 1:
+        z_names = [
+            tuple(f"{name} | {':'.join(term.grouping)}" for name in names)
+            for term, names in zip(random, z_names, strict=True)
+        ]
+    inner = (set(term.grouping) != set(levels[0]) for term in random)
     encoder = Encoder(
         x=lay_out(fixed, variables)[0 if intercept else 1 :],
         offsets=parsed.offsets,
@@ -162,18 +176,24 @@ def build_design(
         x_names=column_names(encoder.x),
         offset=matrices.offset,
         z=matrices.z,
-        z_names=column_names(encoder.z),
-        z_blocks=_correlated_blocks(parsed.random, z_layouts),
-        group_codes=groups.codes,
-        group_labels=groups.labels,
-        group_name=groups.name,
+        z_names=tuple(itertools.chain(*z_names)),
+        z_blocks=_correlated_blocks(random, z_layouts),
+        inner_effects=sum(map(len, itertools.compress(z_layouts, inner))),
+        levels=levels,
         zero_x=matrices.zero_x,
         zero_names=None if encoder.zero_x is None else column_names(encoder.zero_x),
         weights=None if weights is None else table.numbers(weights).copy(),
-        rows=table.rows,
-        dropped=table.dropped,
+        table=table,
         encoder=encoder,
     )
+
+
+def predictors_of(formula: str, zero_formula: str | None) -> list[Expression]:
+    """Every distinct expression in the fixed, random and zero terms."""
+    parsed = parse_formula(formula)
+    effects = [effect for term in parsed.random for effect in term.effects]
+    zero_terms = () if zero_formula is None else parse_zero_formula(zero_formula)
+    return list(dict.fromkeys(itertools.chain(*parsed.fixed, *effects, *zero_terms)))
 
 
 def _require_text(value: object, argument: str, example: str) -> None:
@@ -183,15 +203,16 @@ def _require_text(value: object, argument: str, example: str) -> None:
         )
 
 
-def _read_response(expression: Expression, table: Table) -> Response:
+def read_response(expression: Expression, evaluator: Evaluator) -> Response:
     name, root = expression.name, expression.root
     if not list(root.columns()):
         raise ValueError(f"The response {name} uses no column. To quote a name, use backquotes.")
-    # Its own evaluator keeps the response's levels and scaling out of the encoder.
-    evaluator = Evaluator(table, training=True)
     if root.operation == "cbind":
         successes, failures = (evaluator.numbers(operand, name) for operand in root.operands)
         return Response(name, successes.copy(), trials=successes + failures)
+    if root.operation == "Surv":
+        times, events = (evaluator.numbers(operand, name).copy() for operand in root.operands)
+        return Response(name, events, times=times, states=evaluator.states)
     variable = evaluator.variable(expression)
     if isinstance(variable, Categories):
         codes = variable.codes.astype(np.float64)
@@ -199,11 +220,11 @@ def _read_response(expression: Expression, table: Table) -> Response:
     (values,) = variable
     if values.dtype.kind == "b":
         return Response(name, values.astype(np.float64), levels=(False, True), ordered=True)
-    return Response(name, values.copy())
+    return Response(name, values.copy(), states=evaluator.states)
 
 
 def _correlated_blocks(
-    random: tuple[RandomTerm, ...], layouts: list[Layout]
+    random: Sequence[RandomTerm], layouts: list[Layout]
 ) -> tuple[tuple[int, ...], ...]:
     blocks: list[tuple[int, ...]] = []
     start = 0

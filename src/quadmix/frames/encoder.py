@@ -96,7 +96,10 @@ class Encoder:
         TypeError
             If a column is of another kind than in the training data.
         """
-        table = read_table(new_data, self.kinds, drop_missing=False)
+        return self.encode_table(read_table(new_data, self.kinds, drop_missing=False))
+
+    def encode_table(self, table: Table) -> Matrices:
+        """The same for columns that have been read."""
         for name, kind in self.kinds.items():
             column = table.columns[name]
             if column.kind not in _ACCEPTED_KINDS[kind]:

@@ -31,7 +31,8 @@ _OPTIONS: dict[str, tuple[str, ...]] = {
     "C": ("ref", "levels"),
 }
 BASES = ("poly", "bs", "cr")
-_OUTERMOST_ONLY = (*BASES, "C", "offset", "cbind")
+PAIRS = {"cbind": "successes, failures", "Surv": "time, event"}  # responses of two columns
+_OUTERMOST_ONLY = (*BASES, "C", "offset", *PAIRS)
 # Operators are stored under the names of the NumPy functions that carry them out.
 _OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -195,15 +196,15 @@ def _convert_word(word: str) -> Node:
 def _convert_call(function: str, call: ast.Call, words: dict[str, str], depth: int) -> Node:
     if function.removeprefix("np.") in ELEMENTWISE:
         function = function.removeprefix("np.")
-    if function not in _OPTIONS and function != "cbind":
+    if function not in _OPTIONS and function not in PAIRS:
         raise _Refused(
-            f"{function}() is not one of the functions {', '.join(_OPTIONS)} and cbind; "
+            f"{function}() is not one of the functions {', '.join([*_OPTIONS, *PAIRS])}; "
             "compute anything else as a column of the data"
         )
     if depth and function in _OUTERMOST_ONLY:
         raise _Refused(f"{function}() cannot go inside another function")
 
-    count = 2 if function == "cbind" else 1
+    count = 2 if function in PAIRS else 1
     allowed = _OPTIONS.get(function, ())
     given = list(zip(allowed, call.args[count:], strict=False))
     given += [(words.get(keyword.arg or "", ""), keyword.value) for keyword in call.keywords]
@@ -213,7 +214,7 @@ def _convert_call(function: str, call: ast.Call, words: dict[str, str], depth: i
         or len(names) < len(given)
         or not names.issubset(allowed)
     ):
-        usage = ["successes, failures" if count == 2 else "x", *(f"{name}=" for name in allowed)]
+        usage = [PAIRS.get(function, "x"), *(f"{name}=" for name in allowed)]
         raise _Refused(f"write it as {function}({', '.join(usage)})")
 
     operands = tuple(_convert(operand, words, depth + 1) for operand in call.args[:count])

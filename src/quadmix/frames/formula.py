@@ -17,7 +17,7 @@ from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
 from formulaic.parser.types import Operator
 
-from .expressions import BASES, NUMBER, QUOTED, Expression, parse_expression
+from .expressions import BASES, NUMBER, PAIRS, QUOTED, Expression, parse_expression
 
 MAX_FORMULA_LENGTH = 10_000
 MAX_TERMS = 500
@@ -68,6 +68,12 @@ def parse_formula(text: str) -> Formula:
         )
     _refuse_repeated_effects(random)
     return Formula(variables[left], fixed, offsets, random)
+
+
+def has_random_term(text: str) -> bool:
+    if not isinstance(text, str):
+        raise TypeError(f"formula must be a string, not {type(text).__name__}.")
+    return "|" in _skeleton(text)[1]
 
 
 @functools.lru_cache(maxsize=256)
@@ -220,9 +226,9 @@ def _check_term(term: Term) -> None:
             "Keep to lower orders, as (a + b + c)^2 does."
         )
     for factor in term:
-        if factor.root.operation in ("offset", "cbind"):
+        if factor.root.operation in ("offset", *PAIRS):
             raise ValueError(
-                f"{factor.name} is misplaced: cbind() is a response, and offset() is added on "
+                f"{factor.name} is misplaced: cbind() and Surv() are responses, and offset() is added on "
                 "its own to the fixed terms."
             )
         if not list(factor.root.columns()):

@@ -21,27 +21,30 @@ class Groups(NamedTuple):
     labels: NDArray[Any]
 
 
-def find_groups(random: tuple[RandomTerm, ...], table: Table) -> Groups:
-    """Return the one grouping factor that all the random terms share."""
+def find_levels(random: tuple[RandomTerm, ...], table: Table) -> list[tuple[str, ...]]:
+    """Return the columns that name the clusters: of one level, or of an outer and an inner one."""
     groupings: dict[frozenset[str], tuple[str, ...]] = {}
     for term in random:
         groupings.setdefault(frozenset(term.grouping), term.grouping)
-    factors = [_combine(names, table) for names in groupings.values()]
-    for first, second in itertools.combinations(factors, 2):
+    if len(groupings) == 1:
+        return list(groupings.values())
+    factors = {names: read_groups(names, table) for names in groupings.values()}
+    for first, second in itertools.combinations(factors.values(), 2):
         if not (_is_nested(first, second) or _is_nested(second, first)):
             raise ValueError(
                 f"The grouping factors {first.name} and {second.name} are crossed: neither one's "
                 "clusters lie within the other's. The integral then does not split into "
-                "independent clusters, so quadrature cannot do it. Keep one factor, and make "
-                "the other a fixed effect."
+                "independent clusters, so quadrature cannot do it. If the labels of one merely "
+                f"recur within the other, write (1 | {first.name}/{second.name}); otherwise keep "
+                "one factor, and make the other a fixed effect."
             )
-    if len(factors) > 1:
+    if len(factors) > 2:
         raise ValueError(
-            f"The grouping factors {' and '.join(factor.name for factor in factors)} are nested, "
-            "and nested grouping levels are not supported. Keep one level, and make the outer "
-            "one a fixed effect if it has few values."
+            f"There are {len(factors)} grouping levels "
+            f"({', '.join(factor.name for factor in factors.values())}), and the limit is two. "
+            "Make the outermost a fixed effect if it has few values."
         )
-    return factors[0]
+    return sorted(factors, key=lambda names: (len(factors[names].labels), len(names)))
 
 
 def _is_nested(inner: Groups, outer: Groups) -> bool:
@@ -50,7 +53,7 @@ def _is_nested(inner: Groups, outer: Groups) -> bool:
     return np.array_equal(parent[inner.codes], outer.codes)
 
 
-def _combine(names: tuple[str, ...], table: Table) -> Groups:
+def read_groups(names: tuple[str, ...], table: Table) -> Groups:
     parts = [_read_groups(name, table) for name in names]
     if len(parts) == 1:
         return parts[0]

@@ -29,7 +29,21 @@ class Clusters:
         return codes
 
 
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """Ids that are already numbered, by their place among the sorted `labels`."""
+
+    codes: Integers
+    labels: NDArray[Any]
+
+    def take(self, rows: Integers) -> "Coded":
+        return Coded(self.codes[rows], self.labels)
+
+
 def find_clusters(groups: Any, rows: int, name: str = "groups") -> Clusters:
+    if isinstance(groups, Coded):
+        found = find_clusters(groups.codes, rows)
+        return Clusters(read_only(groups.labels[found.labels]), found.order, found.starts)
     ids = _id_array(groups)
     if ids.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"{name} has shape {ids.shape}, but needs one id for each row ({rows})")
@@ -102,19 +116,24 @@ def _ascending_codes(ids: NDArray[Any], name: str) -> Integers:
     return ranks[codes]
 
 
+def join_ids(each: Sequence[Clusters]) -> tuple[NDArray[Any], list[Integers]]:
+    """The ids in any of several tables, and the place among them of each table's own."""
+    if len(each) == 1:
+        return each[0].labels, [np.arange(len(each[0].labels))]
+    # Left to itself NumPy would join numbers to text as text, and large integers as floats.
+    alike = len({clusters.labels.dtype.kind for clusters in each}) == 1
+    ids = np.concatenate([c.labels if alike else c.labels.astype(object) for c in each])
+    joined = find_clusters(ids, len(ids), "the tables' groups")
+    edges = np.cumsum([len(clusters.labels) for clusters in each])
+    return joined.labels, np.split(joined.codes(), edges[:-1])
+
+
 def join_clusters(each: Sequence[Clusters]) -> tuple[NDArray[Any], list[Integers]]:
     """The ids in any of several outcomes, and each outcome's starts for all of them."""
     if len(each) == 1:
         return each[0].labels, [each[0].starts]
-    # Left to itself NumPy would join numbers to text as text, and large integers as floats.
-    alike = len({clusters.labels.dtype.kind for clusters in each}) == 1
-    ids = np.concatenate([c.labels if alike else c.labels.astype(object) for c in each])
-    joined = find_clusters(ids, len(ids))
-    places = joined.codes()
-    starts, done = [], 0
-    for clusters in each:
-        sizes = np.zeros(len(joined.labels) + 1, dtype=np.int64)
-        sizes[1 + places[done : done + len(clusters.labels)]] = np.diff(clusters.starts)
-        starts.append(sizes.cumsum())
-        done += len(clusters.labels)
-    return joined.labels, starts
+    labels, places = join_ids(each)
+    sizes = np.zeros((len(each), len(labels) + 1), dtype=np.int64)
+    for own, clusters, row in zip(places, each, sizes, strict=True):
+        row[1 + own] = np.diff(clusters.starts)
+    return labels, list(sizes.cumsum(axis=1))

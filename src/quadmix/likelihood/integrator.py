@@ -103,7 +103,9 @@ class Pass:
         return sums
 
     def run(self, workers: int) -> Integrals:
-        rows = len(self.values) * (self.integrator.rows / self.integrator.clusters + _CLUSTER_OVERHEAD)
+        rows = len(self.values) * (
+            self.integrator.rows / self.integrator.clusters + _CLUSTER_OVERHEAD
+        )
         threads = min(workers, self.chunks) if rows * self.cost > _LEAST_SHARED_WORK else 1
         share(self.job.work, self.job.stop, threads)
         return Integrals(
@@ -167,7 +169,9 @@ class Integrator:
 
     def derivative_scheme(self, options: Options, effects: int, information: bool) -> engine.Scheme:
         # A Gaussian model's scores are quadratic in u, so order 3 integrates their squares.
-        return normal_scheme(options, effects, (3 if information else 2) if self.quadratic else None)
+        return normal_scheme(
+            options, effects, (3 if information else 2) if self.quadratic else None
+        )
 
     def integrate(
         self,
@@ -186,7 +190,9 @@ class Integrator:
         run.ask_posterior()
         return run.run(workers).of_effects(component)
 
-    def answer(self, options: Options, coefficients: Floats, workers: int) -> tuple[Integrals, Floats]:
+    def answer(
+        self, options: Options, coefficients: Floats, workers: int
+    ) -> tuple[Integrals, Floats]:
         """The integrals over a standard normal u, and the answers to the queries."""
         assert self.queries is not None
         scheme = normal_scheme(options, coefficients.shape[1] - 1)

@@ -6,10 +6,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._checks import Booleans, Floats, Immutable, Integers, flag, numeric, require, whole_number
+from .._checks import (
+    Booleans,
+    Floats,
+    Immutable,
+    Integers,
+    flag,
+    generator,
+    numeric,
+    require,
+    whole_number,
+)
 from .._threads import worker_count
-from ..quadrature.integrals import Integrals, Status, report_misses
 from ..quadrature.batches import integrate_factors
+from ..quadrature.integrals import Integrals, Status, report_misses
 from ..quadrature.marginalize import Marginal, marginal_fields
 from ..quadrature.mixing import Mixing, Univariate, as_mixing
 from ..quadrature.schemes import Options, Order, check_options
@@ -190,10 +200,9 @@ class SharedEffectLaw(Immutable):
             *marginal_fields(found, single), found.means[index], found.covariances[index]
         )
 
-    def simulate(self, count: int, rng: np.random.Generator) -> Draws:
+    def simulate(self, count: int, rng: np.random.Generator | int) -> Draws:
         """Draw `count` subjects. Their outcomes are complete; r says which would be seen."""
-        if not isinstance(rng, np.random.Generator):
-            raise TypeError("rng must be a Generator, such as numpy.random.default_rng(0)")
+        rng = generator(rng)
         effects = self.mixing.sample(whole_number("count", count), rng)
         y, r = self._outcome.sample(effects, rng), self._response.sample(effects, rng)
         return Draws(y, r.astype(np.int64), effects)

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import expit, log_expit
 
 from .._checks import Floats, Integers, real_number
-from ..quadrature.integrals import Integrals
 from ..quadrature.batches import integrate_factors
+from ..quadrature.integrals import Integrals
 from ..quadrature.mixing import Discrete, Mixing, Normal
 from ..quadrature.schemes import Options
 from .parts import Part, Vectors

@@ -50,7 +50,7 @@ class Likelihood(Immutable):
         named = _named_outcomes(outcomes)
         effects = _shared_effects(named)
         groups, starts = join_clusters([outcome.clusters for outcome in named.values()])
-        blocks = [each.block(own) for each, own in zip(named.values(), starts, strict=True)]
+        blocks = [each._block(own) for each, own in zip(named.values(), starts, strict=True)]
         inner_effects, inner_groups = _inner_effects(named), None
         if inner_effects:
             outer, inner_groups = outer_clusters(groups), groups
@@ -142,7 +142,7 @@ class Likelihood(Immutable):
     def _summarise(
         self, integrals: Integrals, options: Options
     ) -> tuple[float, float, NDArray[Any], Integrals]:
-        report_misses(integrals, options, "cluster", self.groups)
+        report_misses(integrals, options, "cluster", lambda: self.groups)
         total = self._integrator.total
         return total(integrals.values), total(integrals.errors), self.groups, integrals
 
@@ -344,13 +344,17 @@ def _cluster_weights(weights: Any, groups: NDArray[Any]) -> Floats:
 
 
 def _inner_effects(outcomes: Mapping[str, Outcome]) -> int:
-    counts = {each.inner_effects for each in outcomes.values() if each.schema.association != "loadings"}
+    counts = {
+        each.inner_effects for each in outcomes.values() if each.schema.association != "loadings"
+    }
     if len(counts) > 1 or len({each.nested for each in outcomes.values()}) > 1:
         raise ValueError("either no outcome has inner_groups, or all do, with inner_z alike")
     return counts.pop()
 
 
-def _covariance_blocks(covariance: Covariance, outer: int, effects: int) -> tuple[tuple[int, ...], ...]:
+def _covariance_blocks(
+    covariance: Covariance, outer: int, effects: int
+) -> tuple[tuple[int, ...], ...]:
     if isinstance(covariance, str):
         if one_of("covariance", covariance, ("full", "diagonal")) == "diagonal":
             return tuple((k,) for k in range(effects))

@@ -88,7 +88,18 @@ def marginal_loglik(
     ['a' 'b'] [-1.90974 -0.85083] [ True  True]
     """
     outcome, fields = known_outcome(
-        y, eta, z, groups, family, link, trials, dispersion, zero_probability, thresholds, inner_groups, inner_z
+        y,
+        eta,
+        z,
+        groups,
+        family,
+        link,
+        trials,
+        dispersion,
+        zero_probability,
+        thresholds,
+        inner_groups,
+        inner_z,
     )
     return Likelihood(outcome).loglik(
         Parameters(cov=cov, **fields), order=order, adaptive=adaptive, tol=tol, workers=workers

@@ -47,7 +47,9 @@ class Shifted:
         sizes = self.firsts[owners + 1] - self.firsts[owners]
         if (queries := self.integrator.queries) is not None:
             sizes += np.diff(queries.starts[self.firsts])[owners]
-        loads = (sizes / _MOST_INTEGRALS + (sums + self.coefficients.size) / MOST_CHUNK_SUMS).cumsum()
+        loads = (
+            sizes / _MOST_INTEGRALS + (sums + self.coefficients.size) / MOST_CHUNK_SUMS
+        ).cumsum()
         edges = np.unique(np.searchsorted(loads, np.arange(loads[-1] + 1), side="right"))
         return map(slice, edges[:-1], edges[1:])
 
@@ -68,7 +70,7 @@ class Shifted:
         return Pass(self.integrator, scheme, coefficients, chunks, edges[-1], starts), edges
 
 
-class _Outer(Shifted):
+class OuterIntegral(Shifted):
     """One evaluation of the outer integrals, which also keeps account of the inner errors."""
 
     def __init__(
@@ -114,6 +116,12 @@ class _Outer(Shifted):
             np.maximum.at(self.inner_statuses, own, statuses)
         return values
 
+    def conditional_posterior(self, points: Floats, owners: Integers) -> tuple[Integrals, Integers]:
+        """Of the inner clusters given each point, and where each point's begin."""
+        run, edges = self.start(self.scheme, points, owners, modes=True)
+        run.ask_posterior()
+        return run.run(self.workers), edges
+
     def integrate(
         self, report: engine.Report, reporter: Reporter | None = None, query_slope: float = 0.0
     ) -> Driver:
@@ -124,8 +132,12 @@ class _Outer(Shifted):
         results.errors[:] += self.inner_errors
         if self.options.order is None and self.options.tol is not None:
             within = results.errors <= self.options.tol / 0.8
-            self.inner_statuses[within & (self.inner_statuses <= Status.ROUNDING)] = Status.CONVERGED
-            self.inner_statuses[~within & (self.inner_statuses == Status.CONVERGED)] = Status.ROUNDING
+            self.inner_statuses[within & (self.inner_statuses <= Status.ROUNDING)] = (
+                Status.CONVERGED
+            )
+            self.inner_statuses[~within & (self.inner_statuses == Status.CONVERGED)] = (
+                Status.ROUNDING
+            )
         np.maximum(results.statuses, self.inner_statuses, out=results.statuses)
         return driver
 
@@ -173,7 +185,9 @@ class NestedIntegrator:
         axes = [np.flatnonzero(used) if used.any() else [-1] for used in uses]
         factor = np.pad(component.factor, [(0, 0), (0, 1)])
         picked = np.pad(coefficients, [(0, 0), (0, 1)])[:, 1:][:, np.concatenate(axes)]
-        outer = _Outer(self, options, np.c_[coefficients[:, 0], picked], len(axes[0]), workers)
+        outer = OuterIntegral(
+            self, options, np.c_[coefficients[:, 0], picked], len(axes[0]), workers
+        )
         if not posterior:
             return outer.integrate(engine.Report.NO_GRID).results
         found, inner = self._posteriors(outer)
@@ -183,39 +197,40 @@ class NestedIntegrator:
         ]
         return replace(found.of_effects(levels[0]), inner=inner.of_effects(levels[1]))
 
-    def _posteriors(self, outer: _Outer) -> tuple[Integrals, Integrals]:
+    def _posteriors(self, outer: OuterIntegral) -> tuple[Integrals, Integrals]:
         """The inner modes are those given the outer mode."""
         of_outer = Moments(self.clusters, outer.outer)
         of_inner = Moments(self.inner.clusters, outer.effects)
 
-        def conditional(points: Floats, owners: Integers) -> tuple[Integrals, Integers]:
-            run, edges = outer.start(outer.scheme, points, owners, modes=True)
-            run.ask_posterior()
-            return run.run(outer.workers), edges
-
         def add(points: Floats, owners: Integers, log_weights: Floats) -> None:
             for part in outer.parts(owners):
-                found, edges = conditional(points[part], owners[part])
+                found, edges = outer.conditional_posterior(points[part], owners[part])
                 weights = np.exp(log_weights[part] + np.add.reduceat(found.values, edges[:-1]))
                 of_outer.add(points[part], owners[part], weights)
                 assert found.means is not None
                 members = spans(self.firsts, owners[part])[0]
-                of_inner.add(found.means, members, np.repeat(weights, np.diff(edges)), found.covariances)
+                of_inner.add(
+                    found.means, members, np.repeat(weights, np.diff(edges)), found.covariances
+                )
 
         driver = outer.integrate(engine.Report.FINEST_GRID, add)
         covariances = of_outer.covariance()
         if outer.options.order == 1:
             covariances = driver.scales @ driver.scales.transpose(0, 2, 1)
-        at_mode = conditional(driver.modes, np.arange(self.clusters))[0]
+        at_mode = outer.conditional_posterior(driver.modes, np.arange(self.clusters))[0]
         return (
-            replace(driver.results, modes=driver.modes, means=of_outer.mean, covariances=covariances),
+            replace(
+                driver.results, modes=driver.modes, means=of_outer.mean, covariances=covariances
+            ),
             replace(at_mode, means=of_inner.mean, covariances=of_inner.covariance()),
         )
 
-    def answer(self, options: Options, coefficients: Floats, workers: int) -> tuple[Integrals, Floats]:
+    def answer(
+        self, options: Options, coefficients: Floats, workers: int
+    ) -> tuple[Integrals, Floats]:
         queries = self.inner.queries
         assert queries is not None
-        outer = _Outer(self, options, coefficients, self.outer_effects, workers)
+        outer = OuterIntegral(self, options, coefficients, self.outer_effects, workers)
         answers, block = np.zeros(len(queries.rows) - 1), queries.block
         own = outer.shifts[-block.spans[-1] :][: block.spans[1]]
         slopes = own.T @ block.table[-block.spans[-1] :][: block.spans[1]]
@@ -242,7 +257,7 @@ class NestedIntegrator:
         scores: bool,
         modes: Any,
     ) -> Sums:
-        outer = _Outer(self, options, coefficients, self.outer_effects, workers)
+        outer = OuterIntegral(self, options, coefficients, self.outer_effects, workers)
         derivatives = _Derivatives(self, outer, terms, information)
         driver = outer.integrate(engine.Report.COARSER_GRID, derivatives.add)
         weights = np.ones(self.clusters) if self.weights is None else self.weights
@@ -253,7 +268,9 @@ class NestedIntegrator:
                 matrix = derivatives.information + (by_cluster.T * weights) @ by_cluster
             if options.order is not None:
                 by_cluster += derivatives.motion(driver.modes, driver.scales)
-            return Sums(driver.results, weights @ by_cluster, matrix, by_cluster if scores else None, None)
+            return Sums(
+                driver.results, weights @ by_cluster, matrix, by_cluster if scores else None, None
+            )
 
 
 class _Derivatives:
@@ -263,14 +280,20 @@ class _Derivatives:
     """
 
     def __init__(
-        self, nested: NestedIntegrator, outer: _Outer, terms: NDArray[np.intc], information: bool
+        self,
+        nested: NestedIntegrator,
+        outer: OuterIntegral,
+        terms: NDArray[np.intc],
+        information: bool,
     ) -> None:
         self.outer, self.weights, self.curvature = outer, nested.weights, information
         axes = terms[:, 3]
         self.multipliers = np.where(axes <= outer.outer, axes, 0)
         inner = np.c_[terms[:, :3], np.maximum(axes - outer.outer, 0)].astype(np.intc)
         self.terms, self.sources = np.unique(inner, axis=0, return_inverse=True)
-        self.scheme = nested.inner.derivative_scheme(outer.inner_options, outer.effects, information)
+        self.scheme = nested.inner.derivative_scheme(
+            outer.inner_options, outer.effects, information
+        )
         first_columns = np.cumsum([0, *(block.spans[-1] for block in nested.inner.blocks)])
         columns = first_columns[self.terms[:, 0]] + self.terms[:, 1]
         self.to_ascent = outer.shifts[columns] * (self.terms[:, 3:] == 0)
@@ -291,17 +314,26 @@ class _Derivatives:
     def add(self, points: Floats, owners: Integers, log_weights: Floats) -> None:
         count = len(self.terms)
         for part in self.outer.parts(owners, 2 * len(self.sources) ** 2 * self.curvature):
-            values, scores, ascent, monomials, sums = self._at(points[part], owners[part], self.curvature)
+            values, scores, ascent, monomials, sums = self._at(
+                points[part], owners[part], self.curvature
+            )
             masses = np.exp(log_weights[part] + values)
             kept = masses > 1e-200
-            own, masses, scores, monomials = owners[part][kept], masses[kept], scores[kept], monomials[kept]
+            own, masses, scores, monomials = (
+                owners[part][kept],
+                masses[kept],
+                scores[kept],
+                monomials[kept],
+            )
             np.add.at(self.mass, own, masses)
             np.add.at(self.scores, own, masses[:, None] * scores)
             np.add.at(self.ascent, own, np.einsum("n,nk,nj->nkj", masses, ascent[kept], monomials))
             if self.curvature:
                 masses = masses if self.weights is None else masses * self.weights[own]
                 pairs = np.einsum("n,nk,nj->kjn", masses, monomials, monomials)
-                inner = mirrored((pairs @ sums[kept, count:]).reshape(*pairs.shape[:2], count, count))
+                inner = mirrored(
+                    (pairs @ sums[kept, count:]).reshape(*pairs.shape[:2], count, count)
+                )
                 left, right = self.multipliers, self.sources
                 self.information += inner[left[:, None], left, right[:, None], right]
                 self.information -= (scores.T * masses) @ scores

@@ -1,7 +1,7 @@
 """One outcome's rows, checked and laid out for the engine."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from .._limits import MAX_CATEGORIES, MAX_EFFECTS
 from ..quadrature.schemes import SPARE
 from .families import Family, Hazard, find_family, require_counts
 from .groups import Clusters, find_clusters, find_nested_clusters
+from .hazards import TimeRule
 from .integrator import Block
 from .schema import OutcomeSchema
 
@@ -186,6 +187,8 @@ class Outcome(Immutable):
                 categories,
                 "current_value" if current is not None else "loadings" if association else None,
                 current,
+                offset is not None,
+                TimeRule() if time is not None and (sizes is None or current) else None,
             ),
             z_names=_names("z", z_names, z, np.hstack([random, inner]) if inner.size else random),
             inner_effects=inner.shape[1],
@@ -203,9 +206,16 @@ class Outcome(Immutable):
             f"in {len(self.clusters.labels):,} clusters>"
         )
 
-    def block(self, starts: Integers) -> Block:
+    def _with_time_rule(self, rule: TimeRule) -> "Outcome":
+        """Note by which rule the rows of a hazard were made, so that a fit can make more."""
+        self._set(schema=replace(self.schema, time_rule=rule))
+        return self
+
+    def _block(self, starts: Integers) -> Block:
         """For the engine, with the starts of a model's clusters."""
-        return Block(self.schema.family.kernel, self.table, starts, self.sizes is not None, self.spans)
+        return Block(
+            self.schema.family.kernel, self.table, starts, self.sizes is not None, self.spans
+        )
 
     @property
     def y(self) -> Floats:

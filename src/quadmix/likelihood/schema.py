@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from .families import Family
+from .hazards import TimeRule
 
 ROLES = ("coef", "dispersion", "thresholds", "zero_coef", "loadings")
 ONE = 0  # the place of the number 1 among the values
@@ -18,6 +19,13 @@ class OutcomeSchema:
     categories: int | None
     association: str | None  # "loadings" or "current_value"
     source: str | None  # the outcome whose current value that is
+    has_offset: bool
+    time_rule: TimeRule | None  # by which a survival outcome's rows are made
+
+    @property
+    def baseline_names(self) -> tuple[str, ...]:
+        """Those of the last columns of x, which are a spline in time."""
+        return () if self.time_rule is None else self.time_rule.baseline_names()
 
 
 def qualified(outcome: str, name: str) -> str:

@@ -39,7 +39,9 @@ class FlatVector:
             if role == "loadings" and schema.outcomes[outcome].source is not None:
                 own = list(labels)
             names += [qualified(outcome, name) for name in own]
-        self.pairs = sorted((i, j) for block in schema.blocks for i in block for j in block if i <= j)
+        self.pairs = sorted(
+            (i, j) for block in schema.blocks for i in block for j in block if i <= j
+        )
         self.first_factor = len(names)
         names += [f"factor[{schema.effects[i]}, {schema.effects[j]}]" for i, j in self.pairs]
         if len(names) > MAX_PARAMETERS:
@@ -51,7 +53,9 @@ class FlatVector:
         self.places = np.array([*range(ONE + 1, schema.first_effect), *factor_places])
         self.thresholds = [e for (_, role), e in self.entries.items() if role == "thresholds"]
         self.thresholds = [entries for entries in self.thresholds if entries.stop > entries.start]
-        self.gaps = [k for entries in self.thresholds for k in range(entries.start + 1, entries.stop)]
+        self.gaps = [
+            k for entries in self.thresholds for k in range(entries.start + 1, entries.stop)
+        ]
         self.dispersions = [place - (ONE + 1) for place in schema.exponentials]
 
     def pack(self, params: Parameters) -> Floats:

@@ -121,7 +121,10 @@ def warn(message: str, category: type[Warning]) -> None:
 
 
 def report_misses(
-    integrals: Integrals, options: Options, kind: str, labels: NDArray[Any] | None = None
+    integrals: Integrals,
+    options: Options,
+    kind: str,
+    labels: Callable[[], NDArray[Any]] | None = None,
 ) -> None:
     """Warn of integrals that miss the tolerance, and refuse any that are not numbers."""
     expected = Status.FIXED_ORDER if options.tol is None else Status.CONVERGED
@@ -129,7 +132,7 @@ def report_misses(
         return
 
     def name(index: np.intp) -> str:
-        return f"{kind} {index if labels is None else labels[index]}"
+        return f"{kind} {index if labels is None else labels()[index]}"
 
     for index in np.flatnonzero(~(integrals.values < np.inf)):
         raise ValueError(f"the arithmetic overflows in {name(index)}; rescale its largest values")

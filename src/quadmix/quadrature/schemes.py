@@ -71,7 +71,9 @@ def normal_scheme(options: Options, effects: int, exact_order: int | None = None
                 f"{effects}; give a low integer order, such as 1 or 3"
             )
         ladder = [_hermite_axis(rung) for rung in LADDER]
-        return engine.Scheme(engine.Method.AUTOMATIC, effects, ladder, tol, 1e-3, False, options.tail)
+        return engine.Scheme(
+            engine.Method.AUTOMATIC, effects, ladder, tol, 1e-3, False, options.tail
+        )
     _check_grid(order, effects)
     method = engine.Method.ADAPTIVE if options.adaptive else engine.Method.PLAIN
     # An error in the mode enters the value multiplied by about the rule's own error.

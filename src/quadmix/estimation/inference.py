@@ -1,45 +1,29 @@
 """A fitted model, and inference from it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from .._checks import Floats, Immutable, one_of, read_only, real_number
 from ..likelihood.parameters import Parameters
 from ..likelihood.results import Posterior
-from ..likelihood.schema import Schema
 from ..likelihood.vectors import FlatVector
 from .estimator import Estimator
-from .findings import Findings
+from .fitting import estimate, warn_if_failed
 from .profiles import Profile
 from .quantities import Quantities
+from .record import Record
 from .restrictions import Restrictions
+from .sensitivity import Sensitivity, settings_to_try
 from .summaries import Summary, summarise
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-@dataclass(frozen=True, eq=False)
-class Record:
-    """All that a fit knows without its data. `error` is None until it has been estimated."""
-
-    schema: Schema
-    findings: Findings
-    held: dict[str, float]
-    order: int | None
-    error: float | None
-    standard_errors: str
-    weighting: str | None
-    rows: dict[str, int]
-    clusters: int
-    sample_size: float
-    passes: int
-    notes: dict[str, list[str]] = field(default_factory=dict)  # by outcome, lines for the summary
 
 
 @dataclass(frozen=True)
@@ -71,7 +55,7 @@ class SubmodelFit:
     alpha: float | None
 
 
-class Fit(Immutable):
+class Inference(Immutable):
     """A maximum-likelihood fit.
 
     Parameters are named as in the summary: a coefficient by its column; "sigma", "theta", "shape"
@@ -103,7 +87,9 @@ class Fit(Immutable):
     _estimator: Estimator | None
 
     def __init__(self, record: Record, estimator: Estimator | None) -> None:
-        quantities = Quantities(FlatVector(record.schema)) if estimator is None else estimator.quantities
+        quantities = (
+            Quantities(FlatVector(record.schema)) if estimator is None else estimator.quantities
+        )
         self._set(
             loglik=record.findings.loglik,
             converged=record.findings.problem is None,
@@ -140,7 +126,9 @@ class Fit(Immutable):
         findings = self._record.findings
         root = self._quantities.jacobian(findings.vector) @ findings.root
         root[list(self._restrictions.held)] = 0
-        root[[self._quantities.index[name] for name in findings.boundary + findings.undetermined]] = np.nan
+        root[
+            [self._quantities.index[name] for name in findings.boundary + findings.undetermined]
+        ] = np.nan
         return read_only(root)
 
     @property
@@ -191,7 +179,11 @@ class Fit(Immutable):
 
     def _submodel(self, name: str) -> SubmodelFit:
         schema, estimates, errors = self._record.schema.outcomes[name], self.estimates, self.se
-        own = [each for each in self._quantities.all[: len(self._quantities.places)] if each.outcome == name]
+        own = [
+            each
+            for each in self._quantities.all[: len(self._quantities.places)]
+            if each.outcome == name
+        ]
 
         def role(wanted: str) -> dict[str, float]:
             return {each.label: estimates[each.name] for each in own if each.role == wanted}
@@ -211,7 +203,9 @@ class Fit(Immutable):
 
     def _lone(self, attribute: str) -> SubmodelFit:
         if len(names := list(self._record.schema.outcomes)) > 1:
-            raise AttributeError(f"each outcome has its own; use submodels[{names[0]!r}].{attribute}")
+            raise AttributeError(
+                f"each outcome has its own; use submodels[{names[0]!r}].{attribute}"
+            )
         return self._submodel(names[0])
 
     @property
@@ -236,9 +230,11 @@ class Fit(Immutable):
         At an integer order it is measured against the automatic rule, on first use.
         """
         if self._record.error is not None:
-            return self._record.error
+            return self._record.error + self._record.time_error
         estimator = self._with_data("the error")
-        return estimator.error_of(self._record.findings.vector, self.loglik)
+        return (
+            estimator.error_of(self._record.findings.vector, self.loglik) + self._record.time_error
+        )
 
     @property
     def n_rows(self) -> int:
@@ -303,7 +299,9 @@ class Fit(Immutable):
                 ends = value, value
             elif profile and not np.isnan(value):
                 estimator = self._with_data("a profile")
-                ends = Profile(estimator, self._restrictions, self._record.findings, index).interval(threshold)
+                ends = Profile(
+                    estimator, self._restrictions, self._record.findings, index
+                ).interval(threshold)
             elif np.isnan(errors[index]):
                 ends = scale.low, scale.high
             else:
@@ -319,7 +317,14 @@ class Fit(Immutable):
         z = self._values / np.where(tested & (errors > 0), errors, np.nan)
         lower, upper = np.transpose(list(self.confint(level=level, method=method).values()))
         p = 2 * ndtr(-abs(z))
-        return {"estimate": self._values, "se": errors, "z": z, "p": p, "lower": lower, "upper": upper}
+        return {
+            "estimate": self._values,
+            "se": errors,
+            "z": z,
+            "p": p,
+            "lower": lower,
+            "upper": upper,
+        }
 
     def table(self, *, level: float = 0.95, method: str = "wald") -> "pd.DataFrame":
         """Every parameter with its standard error, Wald test and interval, as a data frame."""
@@ -331,25 +336,61 @@ class Fit(Immutable):
         """A report that prints as text, and shows as tables in a notebook."""
         criteria = None if self._record.weighting == "sampling" else (self.aic, self.bic)
         columns = self._columns(level, method)
-        return summarise(self._record, self._quantities, columns, self.loglik_error, criteria, level, method)
+        return summarise(
+            self._record, self._quantities, columns, self.loglik_error, criteria, level, method
+        )
 
     def posterior(self) -> Posterior:
         """The mode, mean and covariance of each cluster's effects, as arrays."""
         estimator = self._with_data("the clusters' effects")
-        return estimator.model.posterior(self._record.findings.vector, workers=estimator.settings.workers)
+        return estimator.model.posterior(
+            self._record.findings.vector, workers=estimator.settings.workers
+        )
 
-    def _cluster_index(self, groups: Any) -> "pd.Index[Any]":
+    def random_effects(self, level: str = "outer") -> "pd.DataFrame":
+        """Each cluster's effects by id, with columns ("mean" | "mode" | "sd", effect).
+
+        With nested levels, `level` may be "inner", whose ids are pairs.
+        """
         import pandas as pd
 
-        return pd.Index(groups, name="cluster", tupleize_cols=False)
-
-    def random_effects(self) -> "pd.DataFrame":
-        """Each cluster's effects by id, with columns ("mean" | "mode" | "sd", effect)."""
-        import pandas as pd
-
-        found = self.posterior()
+        split = len(self.effect_names) - self._record.schema.inner_effects
+        levels = ("outer", "inner") if self._record.schema.inner_effects else ("outer",)
+        inner = one_of("level", level, levels) == "inner"
+        found = (self.posterior().inner if inner else None) or self.posterior()
+        names = self.effect_names[split:] if inner else self.effect_names[:split]
         return pd.DataFrame(
             np.hstack([found.mean, found.mode, found.sd]),
-            self._cluster_index(found.groups),
-            pd.MultiIndex.from_product([["mean", "mode", "sd"], self.effect_names]),
+            pd.MultiIndex.from_tuples(found.groups)
+            if inner
+            else pd.Index(found.groups, tupleize_cols=False),
+            pd.MultiIndex.from_product([["mean", "mode", "sd"], names]),
         )
+
+    def _refit(self, fixed: Mapping[str, float], start: Floats) -> Self:
+        estimator = self._with_data("fitting again")
+        record, estimator = estimate(estimator.model, estimator.settings, start, fixed, False)
+        own, of_the_data = self._record, ("rows", "dropped", "sample_size", "time_error", "notes")
+        return self._like(
+            replace(record, **{name: getattr(own, name) for name in of_the_data}), estimator
+        )
+
+    def _like(self, record: Record, estimator: Estimator) -> Self:
+        return type(self)(record, estimator)
+
+    def sensitivity(self, values: Mapping[str, ArrayLike]) -> "Sensitivity[Self]":
+        """Fit again with some parameters held at each of a range of values.
+
+        Parameters
+        ----------
+        values : dict
+            From parameter names to sequences of one length, such as
+            ``{"event.alpha": [0, 0.5, 1]}``. A single number is held throughout.
+        """
+        tried, fits, start = settings_to_try(values), [], self._record.findings.vector
+        for held in tried:
+            self._quantities.checked(held, "values")
+        for held in tried:
+            fits.append(self._refit({**self._record.held, **held}, start))
+            warn_if_failed(fits[-1]._record)
+        return Sensitivity(tuple(tried), tuple(fits), self)

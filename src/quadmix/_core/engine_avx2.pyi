@@ -1,0 +1,1 @@
+from .engine_baseline import *  # noqa: F403

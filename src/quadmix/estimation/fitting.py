@@ -1,0 +1,95 @@
+"""From a model and the user's options to the record of a fit."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._checks import flag, one_of, real_number, whole_number
+from .._threads import worker_count
+from ..likelihood.likelihood import Likelihood
+from ..quadrature.integrals import warn
+from ..quadrature.schemes import Order, check_options
+from .estimator import Estimator, Settings
+from .findings import find
+from .progress import Progress
+from .quantities import Quantities
+from .record import Record
+from .restrictions import Restrictions
+
+
+class ConvergenceWarning(RuntimeWarning):
+    """A fit did not reach a proper maximum. Its `converged` is False, and `message` says why."""
+
+
+def warn_if_failed(record: Record) -> None:
+    if record.findings.problem:
+        warn(f"the fit did not converge: {record.findings.problem}", ConvergenceWarning)
+
+
+def fit_settings(
+    weighted: bool,
+    order: Order = "auto",
+    tol: float = 1e-3,
+    weighting: str = "frequency",
+    se: str | None = None,
+    max_iterations: int = 200,
+    workers: int | None = None,
+) -> Settings:
+    sampling = one_of("weighting", weighting, ("frequency", "sampling")) == "sampling"
+    if sampling and not weighted:
+        raise ValueError("weighting='sampling' needs weights")
+    if (
+        se is not None
+        and one_of("se", se, ("information", "sandwich")) == "information"
+        and sampling
+    ):
+        raise ValueError("with sampling weights only se='sandwich' is valid")
+    return Settings(
+        check_options(order, True, None).order,
+        real_number("tol", tol, 1e-9, 10.0),
+        sampling,
+        sampling or se == "sandwich",
+        whole_number("max_iterations", max_iterations),
+        worker_count(workers),
+    )
+
+
+def estimate(
+    model: Likelihood, settings: Settings, start: Any, fixed: Any, progress: bool | None
+) -> tuple[Record, Estimator]:
+    quantities = Quantities(model._vector)
+    restrictions = Restrictions(
+        quantities, quantities.checked({} if fixed is None else fixed, "fixed")
+    )
+    estimator = Estimator(model, settings, restrictions)
+    if start is None or isinstance(start, Mapping):
+        wanted = quantities.checked(start or {}, "start")
+        vector = quantities.assign(estimator.start, wanted, estimator.typical_sds)
+    else:
+        vector = model.to_vector(start)
+    with Progress(None if progress is None else flag("progress", progress)) as display:
+        maximum = estimator.maximise(vector, restrictions, display)
+    findings = find(estimator, maximum)
+    outcomes, error = model._layout.outcomes, maximum.summit.point.error
+    sample_size = 0.0
+    for outcome, starts in zip(outcomes.values(), model._integrator.starts, strict=True):
+        sample_size += model._integrator.total(np.diff(starts) * (outcome.rows / len(outcome.y)))
+    return Record(
+        schema=model._layout.schema,
+        findings=findings,
+        held={quantities.names[k]: value for k, value in restrictions.held.items()},
+        order=settings.order,
+        error=None if np.isnan(error) else error,
+        standard_errors="sandwich" if settings.sandwich else "information",
+        weighting=None
+        if model.weights is None
+        else "sampling"
+        if settings.sampling
+        else "frequency",
+        rows={name: outcome.rows for name, outcome in outcomes.items()},
+        clusters=len(model.groups),
+        inner_clusters=0 if model.inner_groups is None else len(model.inner_groups),
+        sample_size=sample_size,
+        passes=maximum.passes,
+    ), estimator

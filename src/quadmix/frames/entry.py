@@ -1,0 +1,132 @@
+"""The functions that take formulas. They load pandas and formulaic when first called."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..estimation.fitting import fit_settings
+from ..prediction.fit import Fit
+from ..quadrature.schemes import Order
+from .specification import Submodel
+
+if TYPE_CHECKING:
+    from .formula_fit import FormulaFit
+
+
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    family: str,
+    link: str | None = None,
+    zero_formula: str | None = None,
+    baseline_knots: int | Sequence[float] | None = None,
+    weights: str | None = None,
+    weighting: str = "frequency",
+    start: Mapping[str, float] | None = None,
+    fixed: Mapping[str, float] | None = None,
+    order: Order = "auto",
+    tol: float = 1e-3,
+    se: str | None = None,
+    max_iterations: int = 200,
+    workers: int | None = None,
+    progress: bool | None = None,
+) -> "FormulaFit":
+    """Fit a mixed model by maximum likelihood.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ time * treated + (1 + time | id)"``; see docs/formulas.md.
+    data : pandas or polars DataFrame, or dict of columns
+        Rows with a missing value in a column that is used are dropped, and counted.
+    family, link : str
+        See docs/likelihood.md. ``Surv(time, event)`` takes "weibull" or "spline_hazard".
+    zero_formula : str, optional
+        For the logit of the zero probability, such as ``"~ mined"``; a constant by default.
+    baseline_knots : int or sequence of float, optional
+        The inner knots of a spline hazard, or how many to place at quantiles of the event times;
+        two by default.
+    weights : str, optional
+        A column of cluster weights, the same in all of a cluster's rows.
+    weighting, start, fixed, order, tol, se, max_iterations, workers, progress
+        As in `Model.fit`.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If no proper maximum was reached.
+
+    Examples
+    --------
+    >>> import quadmix as qm
+    >>> data = {"y": [2, 4, 0, 1, 9, 7], "id": list("aabbcc")}
+    >>> result = qm.fit("y ~ 1 + (1 | id)", data, family="poisson")
+    >>> print(f"{result.loglik:.3f} {result.coef['Intercept']:.2f} {result.converged}")
+    -13.490 0.95 True
+    """
+    from .joint import fit_submodels
+
+    settings = fit_settings(weights is not None, order, tol, weighting, se, max_iterations, workers)
+    only = Submodel(
+        formula,
+        data,
+        family=family,
+        link=link,
+        zero_formula=zero_formula,
+        baseline_knots=baseline_knots,
+    )
+    return fit_submodels({"": only}, weights, settings, start, fixed, progress)
+
+
+def fit_joint(
+    submodels: Mapping[str, Submodel],
+    *,
+    weights: str | None = None,
+    weighting: str = "frequency",
+    start: Mapping[str, float] | None = None,
+    fixed: Mapping[str, float] | None = None,
+    order: Order = "auto",
+    tol: float = 1e-3,
+    se: str | None = None,
+    max_iterations: int = 200,
+    workers: int | None = None,
+    progress: bool | None = None,
+) -> "FormulaFit":
+    """Fit submodels that share random effects, by maximum likelihood.
+
+    Their tables are joined by the grouping columns of the random term. If several submodels have
+    random terms, each has its own effects, and all of these may be correlated.
+
+    Parameters
+    ----------
+    submodels : dict of Submodel
+        A parameter's name starts with that of its submodel, as in "event.alpha".
+    weights : str, optional
+        A column of cluster weights in the first table that has a random term.
+    weighting, start, fixed, order, tol, se, max_iterations, workers, progress
+        As in `Model.fit`.
+    """
+    from .joint import fit_submodels
+
+    if (
+        not isinstance(submodels, Mapping)
+        or len(submodels) < 2
+        or not all(
+            name and isinstance(name, str) and isinstance(each, Submodel)
+            for name, each in submodels.items()
+        )
+    ):
+        raise TypeError("fit_joint takes a dict from names to two or more quadmix.Submodel")
+    settings = fit_settings(weights is not None, order, tol, weighting, se, max_iterations, workers)
+    return fit_submodels(submodels, weights, settings, start, fixed, progress)
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Read a fit that `Fit.save` wrote. Nothing in the file is run as code.
+
+    It has no training data, so it predicts and summarises, but cannot refit or profile.
+    """
+    from . import saving
+
+    return saving.load(path)

@@ -1,0 +1,114 @@
+"""From the left side of a formula to the responses of a family."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._checks import Floats, require
+from .._limits import MAX_CATEGORIES
+from ..likelihood.families import Family, require_counts
+from .columns import Table
+from .design import Response
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """The labels of a binary or ordinal response, in order; None if it is used as it is."""
+
+    levels: tuple[Any, ...] | None
+
+    def note(self, family: Family) -> str | None:
+        if self.levels is None:
+            return None
+        if family.support == "categories":
+            return f"Categories: {' < '.join(map(str, self.levels))}"
+        return f"Success is {self.levels[1]!r}, and failure {self.levels[0]!r}"
+
+    def encode(self, response: Response, family: Family, table: Table) -> Floats:
+        """The responses as the family numbers them, checked; errors name the user's own rows."""
+        y = response.values
+        if self.levels is not None:
+            codes, labels = np.unique(y, return_inverse=True)[::-1]
+            own = (
+                labels.tolist()
+                if response.levels is None
+                else [response.levels[int(k)] for k in labels]
+            )
+            for k, label in enumerate(own):
+                if label not in self.levels:
+                    raise ValueError(
+                        f"{response.name} is {label!r} in row {table.rows[np.argmax(codes == k)]}, which "
+                        f"is not among the model's levels {list(self.levels)}; recode it"
+                    )
+            first = family.support == "categories"
+            y = np.array([self.levels.index(label) + first for label in own], dtype=float)[codes]
+        elif response.levels not in (None, (False, True)):
+            raise TypeError(
+                f"the {family.name} response {response.name} must be numeric, but holds values such "
+                f"as {response.levels[0]!r}; convert it"
+            )
+
+        def in_place(values: Floats, filler: float) -> Floats:
+            if not table.dropped:
+                return values
+            whole = np.full(len(values) + table.dropped, filler)
+            whole[table.rows] = values
+            return whole
+
+        try:
+            trials = None if response.trials is None else in_place(response.trials, 1.0)
+            if trials is not None:
+                require_counts("the sum", trials, 0, "successes and failures are whole numbers")
+            family.check_support(in_place(y, family.example), trials)
+            if response.times is not None:
+                times = in_place(response.times, 1.0)
+                require(
+                    (times > 0) | (times == 0) & (in_place(y, 0) == 0),
+                    "time",
+                    times,
+                    "it must be positive",
+                )
+        except ValueError as error:
+            raise ValueError(f"in the response {response.name}, {error}") from None
+        return y
+
+    def decode(self, draws: Floats, family: Family) -> Any:
+        if self.levels is None:
+            return draws
+        return np.array(self.levels)[draws.astype(np.intp) - (family.support == "categories")]
+
+
+def choose_coding(response: Response, family: Family, asked: str) -> Coding:
+    name, levels = response.name, response.levels
+    if (response.times is None) == (family.support == "events"):
+        raise ValueError(
+            "a response Surv(time, event) and the families 'weibull' and 'spline_hazard' go "
+            f"together, but this is {name} with family={asked!r}"
+        )
+    if response.trials is not None and "trials" not in family.options:
+        raise ValueError(f"the response {name} needs family='binomial', not {asked!r}")
+    if family.support == "categories":
+        if levels is not None and not response.ordered:
+            raise ValueError(
+                f"the order of the categories of {name} is unknown; make it an ordered categorical, "
+                f"or write C({name}, levels={list(levels)}) in the order meant"
+            )
+        if levels is None:
+            levels = tuple(
+                int(v) if v.is_integer() else v for v in np.unique(response.values).tolist()
+            )
+        if not 2 <= len(levels) <= MAX_CATEGORIES:
+            raise ValueError(
+                f"{name} has {len(levels):,} categories, but an ordinal response needs at least 2, "
+                f"and the limit is {MAX_CATEGORIES}"
+            )
+        return Coding(levels)
+    if family.support != "trials" or levels is None:
+        return Coding(None)
+    if len(levels) != 2:
+        raise ValueError(
+            f"a binary response needs two levels, but {name} has {len(levels):,}: "
+            f"{list(levels[:6])}; recode it, or write I({name} == {levels[-1]!r})"
+        )
+    return Coding(levels)

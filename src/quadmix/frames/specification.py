@@ -1,0 +1,39 @@
+"""The description of a submodel. It loads no data frame library."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False)
+class Submodel:
+    """One table and its formula, as a part of `fit_joint`.
+
+    Attributes
+    ----------
+    formula : str
+        With a random term, or else with an `association`.
+    data : pandas or polars DataFrame, or dict of columns
+    family, link, zero_formula, baseline_knots
+        As in `fit`.
+    association : {"loadings", "current_value"}, optional
+        "loadings" adds a coefficient times each random effect to the linear predictor.
+        "current_value" adds alpha times the linear predictor of another submodel, at the time of
+        the row or of the hazard.
+    time : str, optional
+        The time column of that other submodel; the current value needs it. Unless the response is
+        ``Surv``, this table has the column too.
+    source : str, optional
+        Which submodel that is, if several have random terms.
+    """
+
+    formula: str
+    data: Any = field(repr=False)
+    _: KW_ONLY
+    family: str
+    link: str | None = None
+    association: str | None = None
+    time: str | None = None
+    source: str | None = None
+    zero_formula: str | None = None
+    baseline_knots: int | Sequence[float] | None = None

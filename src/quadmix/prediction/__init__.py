@@ -1,0 +1,1 @@
+"""Predictions and simulations, which integrate over the effects."""
