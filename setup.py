@@ -17,6 +17,12 @@ FLAGS = [] if WINDOWS else ["-O3", "-g0", "-fno-trapping-math", "-fno-math-errno
 if not WINDOWS:
     FLAGS.append("-ffp-contract=fast")
 
+# For testing: bounds checks, with AddressSanitizer and UBSan. See docs/architecture.md.
+CHECKED = bool(os.environ.get("QUADMIX_CHECKED"))
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if CHECKED else []
+if CHECKED:
+    FLAGS += [*SANITIZERS, "-O1", "-g1"]
+
 BUILDS = {"baseline": []}
 if not WINDOWS and "x86_64" in (os.environ.get("ARCHFLAGS") or PLATFORM):
     BUILDS["avx2"] = ["-mavx2", "-mfma"]
@@ -29,6 +35,8 @@ def extension(name, flags=()):
         [(CORE / f"{name}.pyx").as_posix()],
         include_dirs=[CORE.as_posix()],
         extra_compile_args=[*FLAGS, *flags],
+        extra_link_args=SANITIZERS,
+        depends=[(CORE / "simd.h").as_posix()],
         define_macros=[] if FREE_THREADED else [("Py_LIMITED_API", "0x030B0000")],
         py_limited_api=not FREE_THREADED,
     )
@@ -41,12 +49,13 @@ setup(
             extension("hermite"),
             extension("clustering"),
             extension("callbacks"),
+            extension("small"),
             extension("cpu"),
         ],
-        build_dir="build/cython",
+        build_dir="build/checked" if CHECKED else "build/cython",
         compiler_directives={
             "language_level": 3,
-            "boundscheck": False,
+            "boundscheck": CHECKED,
             "wraparound": False,
             "initializedcheck": False,
             "cdivision": True,
@@ -56,6 +65,7 @@ setup(
     ),
     options={
         "build_ext": {"parallel": os.cpu_count()},
+        "build": {"build_base": "build/checked" if CHECKED else "build"},
         "bdist_wheel": {} if FREE_THREADED else {"py_limited_api": "cp311"},
     },
 )

@@ -1,5 +1,6 @@
 """Turn arguments into clean values, or say what is wrong with them."""
 
+import math
 import numbers
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -42,7 +43,7 @@ def require(valid: Any, name: str, values: NDArray[Any], rule: str) -> None:
 
 def numeric(name: str, value: ArrayLike) -> NDArray[Any]:
     """An array of booleans, integers or floats, with NaN for what is missing. May share memory."""
-    if isinstance(value, np.ma.MaskedArray):
+    if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(value), np.nan, numeric(name, value.data))
     try:
         array = np.asarray(value)
@@ -68,7 +69,9 @@ def numeric(name: str, value: ArrayLike) -> NDArray[Any]:
 def finite(name: str, value: ArrayLike) -> Floats:
     """Finite doubles of any shape. May share memory with `value`."""
     array = numeric(name, value)
-    if array.dtype.kind == "f":
+    # For a few numbers Python's sum is several times faster than NumPy's test.
+    few_and_finite = array.size <= 32 and math.isfinite(sum(array.ravel().tolist()))
+    if not few_and_finite and array.dtype.kind == "f":
         require(np.isfinite(array), name, array, "it must be finite; remove or replace the value")
     return array.astype(np.float64, copy=False)
 
@@ -76,6 +79,8 @@ def finite(name: str, value: ArrayLike) -> Floats:
 def vector(name: str, value: ArrayLike, length: int, each: str) -> Floats:
     """A finite vector of known length; `each` says what an entry stands for."""
     array = finite(name, value)
+    if array.shape == (length,):
+        return array
     if array.size != length or array.squeeze().ndim > 1:
         raise ValueError(
             f"{name} has shape {array.shape}, but needs one entry for each {each} ({length})"

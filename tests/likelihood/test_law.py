@@ -106,7 +106,7 @@ def test_the_observed_likelihood_sums_out_the_unobserved(custom):
     law = binary_law(custom)
     joint = law.joint(Y, R).value
     expected = [
-        joint[(R == r).all(1) & (Y * r == y * r).all(1)].sum() for y, r in zip(Y, R, strict=True)
+        joint[(r == R).all(1) & (Y * r == y * r).all(1)].sum() for y, r in zip(Y, R, strict=True)
     ]
     found = law.observed_likelihood(np.where(R == 1, Y, np.nan), R)
     np.testing.assert_allclose(found.value, expected, rtol=1e-9)

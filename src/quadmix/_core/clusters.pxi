@@ -4,14 +4,23 @@ cdef extern from *:
     const double LEAST_LOG_LIKELIHOOD "-1e250"  # beyond this the capped exponential has bitten
 
 
-cdef inline double measure_rows(Worker* worker, const Search* peak, int q) noexcept nogil:
-    """The largest standard deviation of any linear predictor whose density is not Gaussian."""
-    cdef double spread = 0.0
-    cdef int b
-    for b in range(worker.problem.block_count):
-        if not worker.rows[b].block.traits & QUADRATIC:
-            spread = larger(spread, measure_block(&worker.rows[b], peak, q))
-    return spread
+cdef inline void measure_rows(
+    Worker* worker, Py_ssize_t cluster, const Search* peak, Spreads* spreads, int q
+) noexcept nogil:
+    cdef Rows* rows
+    cdef double* widest
+    cdef int b, k
+    spreads.known, spreads.steep = True, worker.problem.traits & STEEP
+    for k in range(q):
+        spreads.own[k] = spreads.demands[k] = 0.0
+    for b in range(worker.problem.loaded_count):
+        rows = &worker.rows[b]
+        select_rows(rows, cluster)
+        if not rows.block.traits & QUADRATIC:
+            measure_block(rows, peak, q)
+            widest = &spreads.own[0] if b < worker.problem.block_count else &spreads.demands[0]
+            for k in range(q):
+                widest[k] = larger(widest[k], rows.spreads[k])
 
 
 cdef inline double rounding_error(Worker* worker, const Search* peak, int q) noexcept nogil:
@@ -88,20 +97,19 @@ cdef inline void integrate_cluster_of(
     cdef const Settings* settings = &problem.settings
     cdef const Search* peak = &worker.peaks[place]
     cdef const Rows* rows
-    cdef double value = 0.0, rounding = 0.0, demand = 0.0
+    cdef double value = 0.0, rounding = 0.0
+    cdef Spreads spreads
     cdef Py_ssize_t slot = cluster + worker.shift
     cdef bint finished = False
     cdef Rule rule
     cdef Grid grid
     cdef int b
-    select_cluster(worker, cluster)
+    measure_rows(worker, cluster, peak, &spreads, q)
     if estimates_rounding(settings):
         rounding = rounding_error(worker, peak, q)
-    if problem.answers != NULL:
-        demand = measure_queries(worker, cluster, peak)
     begin_rule(
         &rule, settings, peak, &worker.probes[place] if problem.traits & NOT_CONCAVE else NULL,
-        measure_rows(worker, peak, q), demand, rounding,
+        &spreads, rounding,
     )
     while not finished:
         sum_grid(worker, &grid, rule_grid(&rule, settings, peak, worker.axes, &grid))

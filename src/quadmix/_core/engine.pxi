@@ -1,7 +1,7 @@
 # The engine. Each engine_*.pyx compiles this one source for a different instruction set.
 
 cimport cython
-from libc.math cimport INFINITY, NAN, ceil, exp, fabs, floor, hypot, log, log1p, sqrt
+from libc.math cimport INFINITY, NAN, ceil, exp, fabs, floor, hypot, log, log1p, log10, sqrt
 from libc.stdint cimport int8_t, int64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
@@ -16,8 +16,6 @@ cdef enum:
     MAX_AXIS_NODES = 16384
     MAX_GRID_NODES = 268435456  # 2^28, which admits order 25 with six effects
 
-LIMITS = {"effects": MAX_EFFECTS, "grid nodes": MAX_GRID_NODES}
-
 # Arithmetic
 include "simd.pxi"
 include "polynomials.pxi"
@@ -25,6 +23,7 @@ include "vector_math.pxi"
 include "triangles.pxi"
 include "products.pxi"
 include "memory.pxi"
+include "buffers.pxi"
 
 # Integration of any integrand, as step functions
 include "modes.pxi"
@@ -32,6 +31,9 @@ include "grids.pxi"
 include "sums.pxi"
 include "probes.pxi"
 include "rules.pxi"
+include "trapezoids.pxi"
+include "ladder.pxi"
+include "choice.pxi"
 include "schemes.pxi"
 include "stencils.pxi"
 include "factors.pxi"
@@ -48,3 +50,5 @@ include "motion.pxi"
 include "queries.pxi"
 include "clusters.pxi"
 include "jobs.pxi"
+
+LIMITS = {"effects": MAX_EFFECTS, "grid nodes": MAX_GRID_NODES, "ladder": HIGHEST_RUNG}

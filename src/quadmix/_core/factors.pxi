@@ -35,6 +35,10 @@ cdef struct Round:  # the caller's arrays, with one entry or row for each node
 
 
 cdef class Batch:
+    """`query_slope` bounds the slope on u of any predictor that the final grid must resolve, and
+    `width` is that of the stencils at a fixed order.
+    """
+
     cdef Scheme scheme
     cdef const Settings* settings
     cdef Arena arena
@@ -56,7 +60,6 @@ cdef class Batch:
         self, Scheme scheme, Py_ssize_t count, Report report, bint concave, double query_slope,
         double width,
     ):
-        """`query_slope` bounds the slope on u of any predictor that the final grid must resolve."""
         cdef Py_ssize_t n
         self.scheme, self.settings, self.report = scheme, &scheme.settings, report
         self.concave, self.query_slope = concave, query_slope
@@ -70,6 +73,7 @@ cdef class Batch:
         self.lay_out()
         for n in range(count):
             self.integrals[n].phase, self.integrals[n].rescalings = CLIMB, 0
+            self.integrals[n].probe.gentle, self.integrals[n].probe.roughness = False, 0.0
             begin_search(&self.searches[2 * n], NULL, self.settings.q)
             if self.settings.method > ADAPTIVE:
                 self.begin_integration(&self.integrals[n], &self.searches[2 * n])
@@ -87,17 +91,23 @@ cdef class Batch:
         self.axes = carve_axes(&self.arena, q)
 
     cdef void begin_integration(self, Integral* integral, const Search* peak) noexcept nogil:
-        cdef int q = self.settings.q, k
-        cdef double size = inner_product(peak.mode, peak.mode, q) + 4.0, variance = 0.0
+        cdef int q = self.settings.q, k, j
+        cdef double size = inner_product(peak.mode, peak.mode, q) + 4.0, variance
+        cdef Spreads spreads
         if peak.value > -INFINITY:
             size += fabs(peak.value)
         integral.phase = INTEGRATE
+        spreads.known = spreads.steep = False
         for k in range(q):
-            variance += inner_product(peak.scale + k * (q + 1), peak.scale + k * (q + 1), q - k)
-        begin_rule(
-            &integral.rule, self.settings, peak, &integral.probe, INFINITY,
-            self.query_slope * sqrt(variance), 4.0 * EPSILON * size,
-        )
+            # The ladder needs an analytic integrand. One's own may have a kink, unless it is gentle.
+            spreads.own[k] = 0.85 if integral.probe.gentle else INFINITY
+            if self.concave:
+                spreads.own[k] = 0.1 + 2.0 * integral.probe.roughness
+            variance = 0.0
+            for j in range(k + 1):
+                variance += peak.scale[j * q + k] * peak.scale[j * q + k]
+            spreads.demands[k] = self.query_slope * sqrt(variance)
+        begin_rule(&integral.rule, self.settings, peak, &integral.probe, &spreads, 4.0 * EPSILON * size)
 
     cdef Detail build_grid(self, Py_ssize_t n, Grid* grid) noexcept nogil:
         cdef Integral* integral = &self.integrals[n]

@@ -44,10 +44,6 @@ cdef class Blocks:
         free(self.blocks)
 
 
-cdef double* address(double[:, ::1] array) noexcept:
-    return NULL if array is None else &array[0, 0]
-
-
 cdef class Job:
     """One evaluation, in chunks of clusters that any number of threads take in turn.
 
@@ -58,66 +54,62 @@ cdef class Job:
 
     cdef Problem problem
     cdef tuple owned  # whatever the problem points into
-    cdef const int64_t[:, ::1] chunks
-    cdef const double[:, :, ::1] coefficients
-    cdef double* sums
-    cdef Py_ssize_t sums_size, next_chunk
+    cdef Array chunks, coefficients, sums
+    cdef Py_ssize_t next_chunk
     cdef cython.pymutex lock
 
     def __init__(
-        self, Blocks blocks, Scheme scheme, const double[:, :, ::1] coefficients,
-        const int64_t[:, ::1] chunks, double[::1] values, double[::1] errors,
-        int8_t[::1] statuses, double[:, ::1] modes,
+        self, Blocks blocks, Scheme scheme, coefficients, chunks, values, errors, statuses, modes
     ):
         cdef Problem* problem = &self.problem
-        self.owned = blocks, scheme, values, errors, statuses, modes
-        self.chunks, self.coefficients = chunks, coefficients
+        self.owned = blocks, scheme, coefficients, chunks, values, errors, statuses, modes
+        self.chunks, self.coefficients = array_of(chunks), array_of(coefficients)
         problem.blocks, problem.loaded_count = blocks.blocks, blocks.count
         problem.block_count = blocks.count - blocks.queries
         problem.traits, problem.column_count = blocks.traits, blocks.columns
         problem.settings = scheme.settings
-        problem.values, problem.errors, problem.statuses = &values[0], &errors[0], &statuses[0]
-        problem.modes = address(modes)
+        problem.values, problem.errors = doubles_of(values), doubles_of(errors)
+        problem.statuses, problem.modes = <int8_t*>array_of(statuses).data, doubles_of(modes)
 
-    def ask_posterior(self, double[:, ::1] means, double[:, :, ::1] covariances):
+    def ask_posterior(self, means, covariances):
         self.owned += means, covariances
-        self.problem.means, self.problem.covariances = &means[0, 0], &covariances[0, 0, 0]
+        self.problem.means, self.problem.covariances = doubles_of(means), doubles_of(covariances)
 
-    def ask_answers(self, const int64_t[::1] starts, const int64_t[::1] rows, double[::1] answers):
+    def ask_answers(self, const int64_t[::1] starts, const int64_t[::1] rows, answers):
         self.owned += starts, rows, answers
         self.problem.query_starts = &starts[0]
         self.problem.query_rows = &rows[0]
-        self.problem.answers = &answers[0]
+        self.problem.answers = doubles_of(answers)
 
-    def ask_derivatives(
-        self, const int[:, ::1] terms, const double[::1] weights, double[:, ::1] sums,
-        double[:, ::1] scores,
-    ):
+    def ask_derivatives(self, terms, weights, sums, scores):
         """`sums` is zero, with a row for each chunk: the gradient, then any information."""
         cdef Problem* problem = &self.problem
+        cdef Array table = array_of(terms)
         self.owned += terms, weights, sums, scores
-        problem.terms, problem.term_count = <const Term*>&terms[0, 0], terms.shape[0]
-        if weights is not None:
-            problem.weights = &weights[0]
-        problem.scores = address(scores)
-        problem.curvature = sums.shape[1] > terms.shape[0]
+        self.sums = array_of(sums)
+        problem.terms, problem.term_count = <Term*>table.data, table.rows
+        problem.weights, problem.scores = doubles_of(weights), doubles_of(scores)
+        problem.curvature = self.sums.width > table.rows
         problem.moving = problem.settings.method == ADAPTIVE and not problem.settings.exact
-        self.sums, self.sums_size = &sums[0, 0], sums.shape[1]
 
     cdef void take_chunks(self, Worker* worker) noexcept nogil:
-        cdef Py_ssize_t chunk
+        cdef const int64_t* chunk
+        cdef Py_ssize_t index
         while not self.problem.stop:
             with self.lock:
-                chunk = self.next_chunk
+                index = self.next_chunk
                 self.next_chunk += 1
-            if chunk >= self.chunks.shape[0]:
+            if index >= self.chunks.rows:
                 return
             if self.problem.term_count:
-                worker.moments.gradient = self.sums + chunk * self.sums_size
+                worker.moments.gradient = <double*>self.sums.data + index * self.sums.width
                 worker.moments.information = worker.moments.gradient + self.problem.term_count
-            worker.coefficients = &self.coefficients[chunk * (self.coefficients.shape[0] > 1), 0, 0]
-            worker.shift, worker.query_shift = self.chunks[chunk, 2], self.chunks[chunk, 3]
-            integrate_chunk(worker, self.chunks[chunk, 0], self.chunks[chunk, 1])
+            worker.coefficients = <double*>self.coefficients.data
+            if self.coefficients.rows > 1:
+                worker.coefficients += index * self.coefficients.width
+            chunk = <int64_t*>self.chunks.data + index * self.chunks.width
+            worker.shift, worker.query_shift = chunk[2], chunk[3]
+            integrate_chunk(worker, chunk[0], chunk[1])
 
     def work(self, bint interruptible):
         """Take chunks until none is left, without the GIL."""

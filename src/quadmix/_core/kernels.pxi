@@ -43,7 +43,7 @@ cdef enum TaskKind:
     STRIP_VALUES  # add some rows' log densities to a tile, a register of nodes at a time
     STRIP_DERIVATIVES
 
-cdef enum Sheet:  # what STRIP_DERIVATIVES writes, each [row][cell]
+cdef enum Sheet:  # what STRIP_DERIVATIVES writes, each [cell][row]
     # A score for each predictor, then a second derivative for each pair of predictors.
     SCORE_SHEETS = 0
     CURVATURE_SHEETS = 3
@@ -217,18 +217,20 @@ cdef inline void strip_values(
 cdef inline void strip_derivatives(
     Task* task, Kernel kernel, int traits, bint factorised
 ) noexcept nogil:
-    cdef Strip strip = task.strip[0]
+    cdef Strip strip = task.strip[0]  # copies, which the stores below cannot alias
+    cdef Rows rows = task.rows[0]
     cdef Py_ssize_t begin = task.begin, count = task.end - task.begin, i
     cdef Py_ssize_t cells = task.cell_count, stride = task.sheet_stride, cell
     cdef Terms terms
     cdef Predictor eta
-    cdef vec* entry
+    cdef vec* entry = task.sheets
+    cdef Cell at
     cdef int k
     for cell in range(cells):
-        entry = task.sheets + cell
+        at = task.cells[cell]
         for i in range(count):
-            eta = strip_eta(&strip, task.cells[cell], i, factorised)
-            apply_kernel(kernel, task.rows, begin + i, True, eta, &terms)
+            eta = strip_eta(&strip, at, i, factorised)
+            apply_kernel(kernel, &rows, begin + i, True, eta, &terms)
             entry[0] = terms.d1
             entry[curvature_sheet(0, 0) * stride] = terms.d2
             for k in range(extras_of(traits)):
@@ -237,7 +239,7 @@ cdef inline void strip_derivatives(
                 entry[curvature_sheet(1 + k, 1 + k) * stride] = terms.extra_extra[2 * k]
             if traits & TWO_EXTRAS:
                 entry[curvature_sheet(1, 2) * stride] = terms.extra_extra[1]
-            entry += cells
+            entry += 1
 
 
 cdef inline void run_task(Task* task, Prepare prepare, Kernel kernel, int traits) noexcept nogil:

@@ -1,6 +1,21 @@
 # Scratch memory: one allocation a thread, carved into arrays on cache-line boundaries.
 # A layout function runs twice: on an empty arena to measure, then on the allocated one.
 
+cdef extern from * nogil:
+    """
+    #ifdef __SANITIZE_ADDRESS__
+    #include <sanitizer/asan_interface.h>
+    #define FENCE_BYTES 64
+    #else
+    #define ASAN_POISON_MEMORY_REGION(start, size)
+    #define FENCE_BYTES 0
+    #endif
+    """
+    # AddressSanitizer would see only the whole allocation, so each array gets a fence.
+    enum: FENCE_BYTES
+    void fence "ASAN_POISON_MEMORY_REGION"(void* start, size_t size)
+
+
 cdef struct Arena:
     char* memory
     size_t used
@@ -8,7 +23,9 @@ cdef struct Arena:
 
 cdef void* carve(Arena* arena, size_t size) noexcept nogil:
     cdef size_t start = (<size_t>arena.memory + arena.used + 63) & ~<size_t>63
-    arena.used = start - <size_t>arena.memory + size
+    arena.used = start - <size_t>arena.memory + size + FENCE_BYTES
+    if arena.memory != NULL:
+        fence(<void*>(start + size), FENCE_BYTES)
     return <void*>start
 
 

@@ -5,7 +5,8 @@
 # times 1 or an effect, so a row needs only its moments against the monomials 1, u and u u'.
 
 cdef enum:
-    SHEET_NODES = 8 * TILE_NODES
+    CELL_NODES = TILE_NODES + MAX_LANES
+    SHEET_NODES = STRIP_ROWS * TILE_NODES
     GRAM_NODES = 2 * TILE_NODES + MAX_LANES
 
 
@@ -35,10 +36,10 @@ cdef void lay_out_moments(Moments* moments, Arena* arena, const Problem* problem
     cdef size_t q = problem.settings.q, terms = problem.term_count
     moments.cells = <Cell*>carve(arena, TILE_NODES * sizeof(Cell))
     moments.roots = <vec*>carve_doubles(arena, TILE_NODES)
-    moments.effects = <vec*>carve_doubles(arena, (q + 1) * TILE_NODES)
-    moments.monomials = <vec*>carve_doubles(arena, monomial_count(q) * TILE_NODES)
+    moments.effects = <vec*>carve_doubles(arena, (q + 1) * CELL_NODES)
+    moments.monomials = <vec*>carve_doubles(arena, monomial_count(q) * CELL_NODES)
     moments.sheets = <vec*>carve_doubles(arena, SHEETS * SHEET_NODES)
-    moments.column_sums = <vec*>carve_doubles(arena, <size_t>problem.column_count * TILE_NODES)
+    moments.column_sums = <vec*>carve_doubles(arena, <size_t>problem.column_count * CELL_NODES)
     moments.gram = <vec*>carve_doubles(arena, terms * GRAM_NODES)
     moments.gram_cells = 0
     moments.score = carve_doubles(arena, terms)
@@ -56,7 +57,7 @@ cdef inline void weigh_cells(
         for j in range(tile.registers):
             moments.cells[cells] = Cell(line, j)
             cells += lane_max(tile.values[line * tile.registers + j]) > log_integral + cut
-    moments.cell_count = cells
+    moments.cell_count, moments.stride = cells, cells | 1
     effects[0] = splat(1.0)
     for cell in range(cells):
         line, j = moments.cells[cell].line, moments.cells[cell].register
@@ -67,28 +68,29 @@ cdef inline void weigh_cells(
             effects[1 + k] = node_offset(tile, line, j, k, q) + grid.centre[k]
         monomial = 0
         for k in range(q + 1):
-            moments.effects[k * cells + cell] = effects[k] * moments.roots[cell]
+            moments.effects[k * moments.stride + cell] = effects[k] * moments.roots[cell]
             weighted = weight * effects[k]
             for other in range(k, q + 1):
-                moments.monomials[monomial * cells + cell] = weighted * effects[other]
+                moments.monomials[monomial * moments.stride + cell] = weighted * effects[other]
                 monomial += 1
 
 
 cdef inline void add_row_moments(const Moments* moments, const Task* task, int q) noexcept nogil:
-    cdef int cells = moments.cell_count, predictor, other, count
+    cdef int rows = task.end - task.begin, predictor, other, count
     cdef const vec* sheet
     cdef double* out
-    cdef Py_ssize_t i
     for other in range(1 + extras_of(task.rows.block.traits)):
         for predictor in range(other + 1):
             sheet = moments.sheets + curvature_sheet(predictor, other) * task.sheet_stride
             out = field(task.rows, moment_field(predictor, other, q)) + task.begin
             count = monomial_count(q) if other == 0 else q + 1 if predictor == 0 else 1
-            for i in range(task.end - task.begin):
-                add_dots(
-                    sheet + i * cells, moments.monomials, cells, cells, 1.0, out + i,
-                    task.rows.stride, count,
-                )
+            add_dots(
+                Product(
+                    sheet, 1, rows, <const double*>moments.monomials, moments.stride * LANES,
+                    moments.cell_count, out, 1, task.rows.stride, 1.0,
+                ),
+                rows, count,
+            )
 
 
 cdef inline void sum_rows(Worker* worker, const Grid* grid, int q) noexcept nogil:
@@ -96,30 +98,35 @@ cdef inline void sum_rows(Worker* worker, const Grid* grid, int q) noexcept nogi
     cdef const Problem* problem = worker.problem
     cdef Moments* moments = &worker.moments
     cdef const Block* block
-    cdef int cells = moments.cell_count, b, predictor, strip_rows, column
+    cdef int cells = moments.cell_count, b, predictor, column, rows
+    cdef vec* sums
     cdef Task task
-    memset(moments.column_sums, 0, <size_t>problem.column_count * cells * sizeof(vec))
+    memset(moments.column_sums, 0, <size_t>problem.column_count * moments.stride * sizeof(vec))
     task.kind, task.strip, task.sheets = STRIP_DERIVATIVES, &worker.strip, moments.sheets
     task.cells, task.cell_count = moments.cells, cells
     for b in range(problem.block_count):
         task.rows, block = &worker.rows[b], &problem.blocks[b]
-        # As many rows as keep the sheets in the first-level cache.
-        strip_rows = STRIP_ROWS if cells * LANES <= 64 else 16 if cells * LANES <= 128 else 8
         task.end = task.rows.begin
         while task.end < task.rows.end:
-            task.begin, task.end = task.end, min(task.end + strip_rows, task.rows.end)
-            if must_stop(worker, (task.end - task.begin) * cells * LANES * problem.column_count):
+            task.begin, task.end = task.end, min(task.end + STRIP_ROWS, task.rows.end)
+            rows = task.end - task.begin
+            if must_stop(worker, rows * cells * LANES * problem.column_count):
                 return
-            task.sheet_stride = (task.end - task.begin) * cells
-            fill_strip(&worker.strip, task.rows, task.begin, task.end, grid, &worker.tile)
+            task.sheet_stride = rows * cells
+            # The values of the tile have just been taken, perhaps from this very strip.
+            if problem.block_count > 1 or task.rows.end - task.rows.begin > task.rows.strip_rows:
+                fill_strip(&worker.strip, task.rows, task.begin, task.end, grid, &worker.tile)
             block.run(&task)
             for predictor in range(1 + extras_of(block.traits)):
                 column = block.spans[predictor]
+                sums = moments.column_sums + (block.first_column + column) * moments.stride
                 add_combinations(
-                    moments.sheets + predictor * task.sheet_stride, task.end - task.begin, cells,
-                    design_column(task.rows, column) + task.begin, block.stride,
-                    moments.column_sums + (block.first_column + column) * cells,
-                    block.spans[predictor + 1] - column,
+                    Product(
+                        moments.sheets + predictor * task.sheet_stride, rows, 1,
+                        design_column(task.rows, column) + task.begin, block.stride, rows,
+                        <double*>sums, LANES, moments.stride * LANES, 1.0,
+                    ),
+                    cells, block.spans[predictor + 1] - column,
                 )
             if problem.curvature:
                 add_row_moments(moments, &task, q)
@@ -145,9 +152,9 @@ cdef void add_node_scores(Moments* moments, const Problem* problem, double weigh
         flush_gram(moments, problem.term_count)
     for t in range(problem.term_count):
         term = &problem.terms[t]
-        sums = moments.column_sums + (problem.blocks[term.block].first_column + term.column) * cells
+        sums = moments.column_sums + (problem.blocks[term.block].first_column + term.column) * moments.stride
         gram = moments.gram + <Py_ssize_t>t * (GRAM_NODES // LANES) + moments.gram_cells
-        effects, mean = moments.effects + term.axis * cells, splat(0.0)
+        effects, mean = moments.effects + term.axis * moments.stride, splat(0.0)
         for cell in range(cells):
             score = sums[cell] * effects[cell]
             mean += score * roots[cell]
@@ -161,19 +168,22 @@ cdef inline void add_ascent(Worker* worker, int q) noexcept nogil:
     cdef const Problem* problem = worker.problem
     cdef Moments* moments = &worker.moments
     cdef int cells = moments.cell_count, k, column, cell
-    cdef vec* ascent = moments.sheets  # times the root of the weight
+    cdef vec* ascent  # times the root of the weight
     cdef const vec* sums
     cdef double coefficient
     for k in range(q):
+        ascent = moments.sheets + k * moments.stride
         for cell in range(cells):
-            ascent[cell] = -moments.effects[(1 + k) * cells + cell]
+            ascent[cell] = -moments.effects[(1 + k) * moments.stride + cell]
         for column in range(problem.column_count):
             coefficient = worker.coefficients[column * (q + 1) + 1 + k]
             if coefficient != 0.0:
-                sums = moments.column_sums + column * cells
+                sums = moments.column_sums + column * moments.stride
                 for cell in range(cells):
                     ascent[cell] += coefficient * sums[cell] * moments.roots[cell]
-        add_dots(ascent, moments.effects, cells, cells, 1.0, moments.ascent + k * (q + 1), 1, q + 1)
+    add_row_dots(
+        moments.sheets, q, moments.effects, q + 1, moments.stride, cells, 1.0, moments.ascent, q + 1
+    )
 
 
 cdef inline void take_moments(
@@ -186,7 +196,7 @@ cdef inline void take_moments(
     # Nodes this light change no moment by as much as the rule's own error.
     cdef double cut = -36.0
     if problem.settings.method == AUTOMATIC:
-        cut = log(1e-2 * problem.settings.tolerance / (grid.lines * grid.axes[0].count))
+        cut = log(0.1 * problem.settings.tolerance / (grid.lines * grid.axes[0].count))
     plan_grid(worker, grid)
     fill(moments.score, 0.0, problem.term_count)
     fill(moments.ascent, 0.0, q * (q + 1))

@@ -14,7 +14,10 @@ cdef enum:
 
 cdef struct Probe:
     Shape shape
-    bint gentle  # wherever there is mass, the curvature is within a factor of 2 of the mode's
+    # Wherever there is mass: whether the curvature is within a factor of 2 of the mode's, and the
+    # most by which its log changes in a standard deviation.
+    bint gentle
+    double roughness
     int direction
     double reach  # how many standard deviations to look out
     double radius  # of the ball in u that holds the mass
@@ -41,7 +44,8 @@ cdef void begin_probe(Probe* probe, Search* peak, bint concave, int q) noexcept 
     else:
         set_diagonal(peak.scale, 0.05, q)  # nothing found yet: look closely for the support
     probe.shape, probe.direction, probe.rival_value = CONCAVE, 0, -INFINITY
-    probe.gentle, probe.reach = True, 10.0 if concave else INFINITY
+    probe.gentle, probe.roughness = True, 0.0
+    probe.reach = 10.0 if concave else INFINITY
     probe.radius = sqrt(2.0 * (depth + 36.0))
 
 
@@ -90,7 +94,7 @@ cdef bint advance_probe(
     """Read one line. True when it was the last."""
     cdef const double* at = points.distances
     cdef int count = grid.axes[0].count, i, k
-    cdef double inward, behind, ahead, bulge, slack
+    cdef double inward, behind, ahead, bulge, curvature, change, slack
     for i in range(count):
         if values[i] == -INFINITY:
             continue
@@ -108,7 +112,11 @@ cdef bint advance_probe(
             if bulge < -slack:
                 probe.shape = DECLINING
             if values[i] > values[points.middle] - 36.0:
-                probe.gentle &= 0.25 * behind * ahead < bulge < behind * ahead
+                curvature = 2.0 * bulge / (behind * ahead)
+                probe.gentle &= 0.5 < curvature < 2.0
+                if probe.reach < INFINITY:
+                    change = fabs(log(larger(curvature, 0.05))) / larger(fabs(at[i]), 1.5)
+                    probe.roughness = larger(probe.roughness, change)
     probe.direction += 1
     return probe.direction == grid.q * grid.q
 

@@ -1,94 +1,110 @@
-# Two small matrix products over rows of registers, with their accumulators in registers.
+# Small matrix products over rows of registers, in blocks whose sums stay in registers.
 
 cdef enum:
-    WIDEST = 6
+    WIDEST = 5
+    TALLEST = 4
 
 
-cdef inline void add_dots_of(
-    const vec* left, const vec* right, Py_ssize_t stride, int length, double factor,
-    double* out, Py_ssize_t out_stride, int width,
+cdef struct Product:
+    # out[h][c] += the sum over i of left[h][i] * right[c][i]. Each has a step for each index.
+    const vec* left
+    Py_ssize_t left_h, left_i
+    const double* right
+    Py_ssize_t right_c
+    int length
+    double* out
+    Py_ssize_t out_h, out_c
+    double factor
+
+
+cdef inline void multiply_block(
+    const Product* p, Py_ssize_t top, Py_ssize_t first, int height, int width, bint dots
 ) noexcept nogil:
-    cdef vec[WIDEST] totals
-    cdef int i, c
-    for c in range(width):
-        totals[c] = left[0] * right[c * stride]
-    for i in range(1, length):
+    """For `dots` the right entries are registers, and the lanes are summed too. Otherwise they
+    are numbers, and the results are registers.
+    """
+    cdef vec[TALLEST * WIDEST] totals
+    cdef const vec* left = p.left + top * p.left_h
+    cdef const double* right = p.right + first * p.right_c
+    cdef double* out = p.out + top * p.out_h + first * p.out_c
+    cdef vec entry
+    cdef Py_ssize_t i
+    cdef int h, c
+    for h in range(height):
         for c in range(width):
-            totals[c] += left[i] * right[c * stride + i]
-    for c in range(width):
-        out[c * out_stride] += factor * lane_sum(totals[c])
-
-
-cdef inline void add_dots(
-    const vec* left, const vec* right, Py_ssize_t stride, int length, double factor,
-    double* out, Py_ssize_t out_stride, int count,
-) noexcept nogil:
-    """out[c] += factor * left . right[c], for `count` rows of `right`; length is at least 1."""
-    while count >= WIDEST:
-        add_dots_of(left, right, stride, length, factor, out, out_stride, WIDEST)
-        right += WIDEST * stride
-        out += WIDEST * out_stride
-        count -= WIDEST
-    if count == 5:
-        add_dots_of(left, right, stride, length, factor, out, out_stride, 5)
-    elif count == 4:
-        add_dots_of(left, right, stride, length, factor, out, out_stride, 4)
-    elif count == 3:
-        add_dots_of(left, right, stride, length, factor, out, out_stride, 3)
-    elif count == 2:
-        add_dots_of(left, right, stride, length, factor, out, out_stride, 2)
-    elif count == 1:
-        add_dots_of(left, right, stride, length, factor, out, out_stride, 1)
-
-
-cdef inline void add_combinations_of(
-    const vec* sheet, int rows, int cells, const double* design, Py_ssize_t stride, vec* out,
-    int width,
-) noexcept nogil:
-    cdef vec[WIDEST] totals
-    cdef Py_ssize_t cell, i
-    cdef int c
-    for cell in range(cells):
+            totals[h * WIDEST + c] = splat(0.0) if dots else load(out + h * p.out_h + c * p.out_c)
+    for i in range(p.length):
         for c in range(width):
-            totals[c] = out[c * cells + cell]
-        for i in range(rows):
-            for c in range(width):
-                totals[c] += design[c * stride + i] * sheet[i * cells + cell]
+            entry = load(right + c * p.right_c + i * LANES) if dots else splat(right[c * p.right_c + i])
+            for h in range(height):
+                totals[h * WIDEST + c] += left[h * p.left_h + i * p.left_i] * entry
+    for h in range(height):
         for c in range(width):
-            out[c * cells + cell] = totals[c]
+            if dots:
+                out[h * p.out_h + c * p.out_c] += p.factor * lane_sum(totals[h * WIDEST + c])
+            else:
+                store(out + h * p.out_h + c * p.out_c, totals[h * WIDEST + c])
 
 
-cdef void add_combinations(
-    const vec* sheet, int rows, int cells, const double* design, Py_ssize_t stride, vec* out,
-    int count,
+cdef inline void multiply_columns(
+    const Product* p, int rows, Py_ssize_t first, int width, bint dots
 ) noexcept nogil:
-    """out[c][cell] += the sum over rows of design[c][row] * sheet[row][cell]."""
-    while count >= WIDEST:
-        add_combinations_of(sheet, rows, cells, design, stride, out, WIDEST)
-        design += WIDEST * stride
-        out += WIDEST * cells
-        count -= WIDEST
-    if count == 5:
-        add_combinations_of(sheet, rows, cells, design, stride, out, 5)
-    elif count == 4:
-        add_combinations_of(sheet, rows, cells, design, stride, out, 4)
-    elif count == 3:
-        add_combinations_of(sheet, rows, cells, design, stride, out, 3)
-    elif count == 2:
-        add_combinations_of(sheet, rows, cells, design, stride, out, 2)
-    elif count == 1:
-        add_combinations_of(sheet, rows, cells, design, stride, out, 1)
+    cdef int top = 0
+    while LANES == 8 and top + 4 <= rows:  # narrower instruction sets have 16 registers
+        multiply_block(p, top, first, 4, width, dots)
+        top += 4
+    while top + 2 <= rows:
+        multiply_block(p, top, first, 2, width, dots)
+        top += 2
+    if top < rows:
+        multiply_block(p, top, first, 1, width, dots)
+
+
+cdef inline void multiply_all(Product p, int rows, int columns, bint dots) noexcept nogil:
+    cdef int first = 0, width
+    while first < columns:
+        width = 3 if columns - first == 6 else min(columns - first, <int>WIDEST)
+        if width == 5:
+            multiply_columns(&p, rows, first, 5, dots)
+        elif width == 4:
+            multiply_columns(&p, rows, first, 4, dots)
+        elif width == 3:
+            multiply_columns(&p, rows, first, 3, dots)
+        elif width == 2:
+            multiply_columns(&p, rows, first, 2, dots)
+        else:
+            multiply_columns(&p, rows, first, 1, dots)
+        first += width
+
+
+cdef void add_dots(Product product, int rows, int columns) noexcept nogil:
+    multiply_all(product, rows, columns, True)
+
+
+cdef inline void add_row_dots(
+    const vec* left, int rows, const vec* right, int columns, Py_ssize_t stride, int length,
+    double factor, double* out, Py_ssize_t out_stride,
+) noexcept nogil:
+    """out[row][column] += factor * left[row] . right[column]."""
+    add_dots(
+        Product(left, stride, 1, <const double*>right, stride * LANES, length, out, out_stride, 1, factor),
+        rows, columns,
+    )
+
+
+cdef void add_combinations(Product product, int rows, int columns) noexcept nogil:
+    multiply_all(product, rows, columns, False)
 
 
 cdef void add_gram(
     const vec* rows, Py_ssize_t stride, int count, int length, double factor, double* out
 ) noexcept nogil:
-    """The upper triangle of out += factor * rows rows'."""
+    """The upper triangle of out += factor * rows rows'; the lower one gets some of it too."""
     cdef Py_ssize_t j
-    for j in range(count if length else 0):
-        add_dots(
-            rows + j * stride, rows + j * stride, stride, length, factor, out + j * count + j, 1,
-            count - j,
+    for j in range(0, count if length else 0, 4):
+        add_row_dots(
+            rows + j * stride, min(4, count - j), rows + j * stride, count - j, stride, length,
+            factor, out + j * count + j, count,
         )
 
 

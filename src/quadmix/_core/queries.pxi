@@ -6,13 +6,6 @@ cdef inline Rows* query_rows(Worker* worker) noexcept nogil:
     return &worker.rows[worker.problem.block_count]
 
 
-cdef double measure_queries(Worker* worker, Py_ssize_t cluster, const Search* peak) noexcept nogil:
-    """The largest standard deviation of any linear predictor among the cluster's queries."""
-    cdef Rows* rows = query_rows(worker)
-    select_rows(rows, cluster)
-    return measure_block(rows, peak, worker.problem.settings.q)
-
-
 cdef double answer_on_tile(
     Worker* worker, const Grid* grid, const vec* log_weights, double log_scale
 ) noexcept nogil:

@@ -8,6 +8,7 @@ cdef enum Trait:  # of a family
     NOT_CONCAVE = 16
     QUADRATIC = 32
     TILTED = 64  # when factorised its kernel leaves out y eta + level, a linear function
+    STEEP = 128  # many rows together make a wall that is sharper than one row's
 
 cdef enum:
     PREDICTORS = 3  # eta and two extras: log dispersion, zero logit, or ordinal thresholds

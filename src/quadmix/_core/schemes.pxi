@@ -8,6 +8,7 @@ cdef class Scheme:
     """
 
     cdef Settings settings
+    cdef Axis[HIGHEST_RUNG] axes
     cdef object rules
     cdef readonly double nodes  # about how many an integral takes
 
@@ -17,12 +18,13 @@ cdef class Scheme:
     ):
         cdef const double[:, ::1] nodes
         cdef const double[::1] log_weights
-        cdef int rung, count
+        cdef int rung, count = 1
         self.rules = rules
         self.settings.method, self.settings.q, self.settings.exact = method, effects, exact
         self.settings.tolerance, self.settings.mode_tolerance = tolerance, mode_tolerance
-        self.settings.tail = tail
+        self.settings.tail, self.settings.digits = tail, -log10(smaller(tolerance, 1e-3))
+        self.settings.rules = self.axes
         for rung, (count, nodes, log_weights) in enumerate(rules):
-            self.settings.rungs[rung] = Axis(count, &nodes[0, 0], &log_weights[0])
+            self.axes[rung] = Axis(count, &nodes[0, 0], &log_weights[0])
             self.settings.list_stride = nodes.shape[1]
-            self.nodes = power(count, 1 if method == DISCRETE else effects)
+        self.nodes = power(20 if method == AUTOMATIC else count, 1 if method == DISCRETE else effects)

@@ -25,10 +25,10 @@ cdef inline void measure_tilt(Rows* rows, int q) noexcept nogil:
         rows.tilt.slopes[k] = dot(y, field(rows, SLOPES + k) + rows.begin, count)
 
 
-cdef inline double measure_block(Rows* rows, const Search* peak, int q) noexcept nogil:
-    """Note how far eta ranges about the mode, and return its largest standard deviation."""
+cdef inline void measure_block(Rows* rows, const Search* peak, int q) noexcept nogil:
+    """Note how far eta ranges about the mode."""
     cdef vec[MAX_EFFECTS] spreads
-    cdef vec widest = splat(0.0), highest = splat(0.0), slope, variance
+    cdef vec highest = splat(0.0), slope
     cdef bits real
     cdef Py_ssize_t i
     cdef int k
@@ -37,7 +37,7 @@ cdef inline double measure_block(Rows* rows, const Search* peak, int q) noexcept
     for k in range(q):
         spreads[k] = highest
     for i from rows.begin <= i < rows.end by LANES:
-        real, variance = first_lanes(rows.end - i), splat(0.0)
+        real = first_lanes(rows.end - i)
         highest = at_least(highest, keep(real, choose(
             less(splat(LARGEST_FACTORISED_COUNT), load(field(rows, SIZE) + i)),
             splat(INFINITY), magnitude(load(field(rows, ETA) + i)),
@@ -45,12 +45,9 @@ cdef inline double measure_block(Rows* rows, const Search* peak, int q) noexcept
         for k in range(q):
             slope = keep(real, magnitude(axis_slope(rows, i, peak.scale, k, q)))
             spreads[k] = at_least(spreads[k], slope)
-            variance += slope * slope
-        widest = at_least(widest, variance)
     rows.highest_eta = lane_max(highest)
     for k in range(q):
         rows.spreads[k] = lane_max(spreads[k])
-    return sqrt(lane_max(widest))
 
 
 cdef void plan_strips(Rows* rows, const Grid* grid) noexcept nogil:

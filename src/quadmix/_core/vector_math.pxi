@@ -117,6 +117,8 @@ cdef inline Jet stirling_error(vec x) noexcept nogil:
         stirling_series(inverse, 0), stirling_series(inverse, 1),
         stirling_series(inverse, 2), stirling_series(inverse, 3),
     )
+    if lane_max(keep(shifted, splat(1.0))) == 0.0:
+        return far
 
     # Below 10, gamma(x) = gamma(z) / (x product), where product = (x + 1) ... (x + 9).
     cdef Jet product = Jet(splat(1.0), splat(0.0), splat(0.0), splat(0.0))

@@ -43,6 +43,7 @@ cdef struct Problem:
 cdef struct Moments:  # scratch for derivatives
     Cell* cells  # those of the tile that hold any mass
     int cell_count
+    int stride  # of the arrays by cell; odd, so that their rows fall in different cache sets
     vec* roots  # [cell]: the square root of the posterior weight
     vec* effects  # [1 + q][cell]: 1 and u, times that root
     vec* monomials  # [monomial][cell], times the posterior weight

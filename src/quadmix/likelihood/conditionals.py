@@ -72,7 +72,7 @@ class Conditional(Immutable):
     ) -> None:
         kind, fixed, loadings = find_family(family, link), finite("eta", eta), finite("z", z)
         visits = next((len(array) for array in (fixed, loadings) if array.ndim), 1)
-        if loadings.ndim and len(loadings) != visits or visits == 0:
+        if (loadings.ndim and len(loadings) != visits) or visits == 0:
             raise ValueError(
                 f"z has shape {loadings.shape}, but needs a row for each visit of eta ({visits})"
             )

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._checks import Floats, Integers
+from .._checks import Floats, Integers, read_only
 from .._core import engine
+from .._core.small import weighted_sum
 from .._threads import share
 from ..quadrature.integrals import Integrals
 from ..quadrature.mixing import Component
@@ -17,6 +18,7 @@ from ..quadrature.schemes import Options, normal_scheme, scheme_for
 _LEAST_SHARED_WORK = 2e6  # row-nodes; about half a millisecond
 _ROW_OVERHEAD = 100  # what a row costs besides its nodes, in nodes
 _CLUSTER_OVERHEAD = 8  # what a cluster costs besides its rows, in rows
+_ONE_CLUSTER = read_only(np.array([[0, 1, 0, 0]], dtype=np.int64))
 MOST_CHUNK_SUMS = 2**23
 
 
@@ -73,7 +75,7 @@ class Pass:
         self.job = engine.Job(
             integrator.engine_blocks,
             scheme,
-            np.ascontiguousarray(coefficients),
+            np.ascontiguousarray(coefficients, dtype=np.float64),
             chunks,
             self.values,
             self.errors,
@@ -115,13 +117,11 @@ class Pass:
 
 def mirrored(upper: Floats) -> Floats:
     """Symmetric matrices from their upper triangles."""
-    return upper + np.swapaxes(np.triu(upper, 1), -1, -2)
+    return np.triu(upper) + np.swapaxes(np.triu(upper, 1), -1, -2)
 
 
 def weighted_total(by_cluster: Floats, weights: Floats | None) -> float:
-    if weights is None:
-        return float(by_cluster.sum())
-    return float((np.where(weights > 0, by_cluster, 0) * weights).sum())
+    return weighted_sum(np.ascontiguousarray(by_cluster, dtype=np.float64), weights)
 
 
 class Integrator:
@@ -155,7 +155,7 @@ class Integrator:
     def _cut_chunks(self, starts: list[Integers], most: int = 256) -> Integers:
         """Ranges of clusters of like cost. They depend on the data alone, and so do the sums."""
         if self.clusters == 1:
-            return np.array([[0, 1, 0, 0]])
+            return _ONE_CLUSTER
         count = min(max(self.clusters // 32, 16), self.clusters, most)
         cost = sum(starts, _CLUSTER_OVERHEAD * np.arange(self.clusters + 1))
         # A chunk may be empty, beside a giant cluster.

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._checks import Floats, Integers
+from .._core.small import sums_of_products
 from ..quadrature.mixing import Component
 from .outcomes import Outcome
 from .parameters import effect_matrix
@@ -28,7 +29,8 @@ class Layout:
         self.targets: Integers
         self.left: Integers
         self.right: Integers
-        self.targets, self.left, self.right = np.array(products).T
+        self.targets, self.left, self.right = np.array(products, dtype=np.int64).T
+        self._table = np.array([(*divmod(target, self.axes), *pair) for target, *pair in products])
 
     def _products(self, name: str) -> Iterable[tuple[int, int, int]]:
         """Each product, as its place among the coefficients and the places of its two values."""
@@ -65,16 +67,14 @@ class Layout:
 
     def coefficients(self, values: Floats) -> Floats:
         """An array (design columns, 1 + effects)."""
-        terms = values[self.left] * values[self.right]
-        sums = np.bincount(self.targets, terms, self.columns * self.axes)
-        return sums.reshape(self.columns, self.axes).astype(np.float64, copy=False)
+        return sums_of_products(self._table, values, self.columns, self.axes)
 
     def coefficients_under(self, values: Floats, component: Component) -> Floats:
         """The same for one component of a mixing law, whose u may have fewer dimensions."""
         values, axes = values.copy(), 1 + component.factor.shape[1]
         matrix = effect_matrix(self.schema, values)
         matrix[:, 0], matrix[:, 1:axes] = component.mean, component.factor
-        return self.coefficients(values)[:, :axes]
+        return sums_of_products(self._table, values, self.columns, axes)
 
     def jacobian(self, values: Floats) -> Floats:
         """Of the flattened coefficients in the values."""

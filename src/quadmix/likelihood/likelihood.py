@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._checks import Floats, Immutable, flag, one_of, read_only, require, vector
 from .._threads import worker_count
 from ..quadrature.integrals import Integrals, integrate, report_misses
-from ..quadrature.mixing import Component, Mixing, Normal, NormalMixture
+from ..quadrature.mixing import Component, FactoredNormal, Mixing, NormalMixture
 from ..quadrature.schemes import Options, Order, check_options
 from .calculus import Calculus
 from .groups import join_clusters, outer_clusters
@@ -116,7 +116,7 @@ class Likelihood(Immutable):
         if isinstance(params, Parameters):
             return gather(self._layout.schema, params), mixing_of(params, len(self.effect_names))
         flat = self._flat(params)
-        return self._vector.values(flat), _FactoredNormal(self._vector.factor(flat))
+        return self._vector.values(flat), FactoredNormal(self._vector.factor(flat))
 
     def _integrate(
         self, values: Floats, mixing: Mixing, options: Options, workers: int, posterior: bool
@@ -273,20 +273,6 @@ class Likelihood(Immutable):
         return OrderStudy(
             np.array(checked), totals, change, totals - reference.total, worst, reference
         )
-
-
-class _FactoredNormal(Mixing):
-    """Effects with mean 0 and a given upper factor, which need not be found again."""
-
-    factor: Floats
-
-    def __init__(self, factor: Floats) -> None:
-        self._set(factor=factor, dim=len(factor))
-
-    def components(self, adaptive: bool) -> list[Component]:
-        if adaptive and self.factor.diagonal().all():
-            return [Component(0.0, np.zeros(self.dim), self.factor)]
-        return Normal(0, self.factor @ self.factor.T).components(adaptive)
 
 
 def _named_outcomes(outcomes: Any) -> dict[str, Outcome]:

@@ -85,7 +85,7 @@ def marginal_loglik(
     >>> import quadmix as qm
     >>> result = qm.marginal_loglik([0, 1, 1, 1], 0.5, None, ["a", "a", "b", "b"], cov=4.0)
     >>> print(result.groups, result.per_cluster.round(5), result.converged)
-    ['a' 'b'] [-1.90974 -0.85083] [ True  True]
+    ['a' 'b'] [-1.90641 -0.85184] [ True  True]
     """
     outcome, fields = known_outcome(
         y,

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._checks import Floats, real_number, require, vector
-from ..quadrature.mixing import Discrete, Mixing, Normal, NormalMixture
+from ..quadrature.covariance import checked_upper_factor
+from ..quadrature.mixing import Discrete, FactoredNormal, Mixing, Normal, NormalMixture
 from .families import DISPERSION_RANGE, Family
 from .schema import ONE, ROLES, Schema
 
@@ -57,7 +58,9 @@ class Parameters:
 def mixing_of(params: Parameters, effects: int) -> Mixing:
     if (params.cov is None) == (params.mixing is None):
         raise ValueError("the parameters need either cov or mixing, and not both")
-    mixing = params.mixing if params.cov is None else Normal(np.zeros(effects), params.cov)
+    if params.cov is not None:
+        return FactoredNormal(checked_upper_factor("cov", params.cov, effects))
+    mixing = params.mixing
     if not isinstance(mixing, Normal | Discrete | NormalMixture):
         raise TypeError(
             "mixing, for a Model, must be a quadmix.Normal, Discrete or NormalMixture; for other "
@@ -78,31 +81,30 @@ def gather(schema: Schema, params: Parameters) -> Floats:
     """The checked values, with zeros for those of the effects."""
     values = np.zeros(schema.size)
     values[ONE] = 1
-    for role in ROLES:
-        given = _by_outcome(params, role, schema)
-        for name, outcome in schema.outcomes.items():
-            places, names = schema.places[name, role], schema.names[name, role]
-            if names or given.get(name) is not None:
-                label = f"{role}[{name!r}]" if name else role
-                checked = _checked(role, label, given.get(name), names, outcome.family)
-                values[places.start : places.stop] = checked
+    lone = "" in schema.outcomes
+    for role in () if lone else ROLES:
+        _require_by_outcome(role, getattr(params, role), schema)
+    for (name, role), names in schema.names.items():
+        given = getattr(params, role)
+        if given is not None and not lone:
+            given = given.get(name)
+        if names or given is not None:
+            label, places = role if lone else f"{role}[{name!r}]", schema.places[name, role]
+            checked = _checked(role, label, given, names, schema.outcomes[name].family)
+            values[places.start : places.stop] = checked
     for log, place in schema.exponentials.items():
         values[place] = math.exp(values[log])
     return values
 
 
-def _by_outcome(params: Parameters, role: str, schema: Schema) -> Mapping[str, Any]:
-    given = getattr(params, role)
-    if "" in schema.outcomes:
-        return {"": given}
-    if given is None:
-        return {}
-    if not isinstance(given, Mapping) or not given.keys() <= schema.outcomes.keys():
+def _require_by_outcome(role: str, given: Any, schema: Schema) -> None:
+    if given is not None and not (
+        isinstance(given, Mapping) and given.keys() <= schema.outcomes.keys()
+    ):
         raise ValueError(
             f"{role} must be a dict whose keys are among the outcomes {list(schema.outcomes)}, not "
             f"{given!r:.100}"
         )
-    return given
 
 
 def _checked(role: str, label: str, given: Any, names: tuple[str, ...], family: Family) -> Floats:

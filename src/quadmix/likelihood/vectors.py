@@ -7,7 +7,7 @@ import numpy as np
 from .._checks import Floats
 from .._limits import MAX_PARAMETERS
 from ..quadrature.covariance import upper_factor
-from ..quadrature.mixing import Normal
+from ..quadrature.mixing import FactoredNormal, Normal
 from .families import DISPERSION_RANGE
 from .parameters import Parameters, effect_matrix, gather, mixing_of
 from .schema import ONE, ROLES, Schema, qualified
@@ -61,7 +61,9 @@ class FlatVector:
     def pack(self, params: Parameters) -> Floats:
         values = gather(self.schema, params)
         mixing = mixing_of(params, len(self.schema.effects))
-        if not isinstance(mixing, Normal) or mixing.mean.any():
+        if isinstance(mixing, Normal) and not mixing.mean.any():
+            mixing = FactoredNormal(upper_factor(mixing.cov))
+        if not isinstance(mixing, FactoredNormal):
             raise ValueError("derivatives and fits need normal effects with mean 0; give cov")
         allowed = np.zeros(mixing.cov.shape, dtype=bool)
         allowed[tuple(np.transpose(self.pairs))] = True
@@ -70,7 +72,7 @@ class FlatVector:
                 f"cov[{i}, {j}] is {mixing.cov[i, j]}, but the model's covariance holds these "
                 "effects uncorrelated; set it to 0"
             )
-        effect_matrix(self.schema, values)[:, 1:] = upper_factor(mixing.cov)
+        effect_matrix(self.schema, values)[:, 1:] = mixing.factor
         return self.from_values(values)
 
     def from_values(self, values: Floats) -> Floats:

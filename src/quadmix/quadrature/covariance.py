@@ -2,9 +2,9 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg.lapack import dpotrf
 
 from .._checks import Floats, finite, numeric
+from .._core.small import definite_factor
 
 _ROUNDING = 1e-8  # how far correlations may be from symmetric or semidefinite
 _SINGLE_ROUNDING = 1e-6
@@ -23,8 +23,8 @@ def covariance_matrix(name: str, cov: ArrayLike, size: int | None = None) -> Flo
     ):
         wanted = "square" if size is None else f"{size} by {size}, a row for each effect"
         raise ValueError(f"{name} has shape {given.shape}, but must be {wanted}")
-    if matrix.tobytes() == matrix.T.tobytes() and dpotrf(matrix)[1] == 0:
-        return matrix.copy()
+    if definite_factor(matrix := matrix.copy(), False) is not None:
+        return matrix
 
     variances = matrix.diagonal()
     if variances.min() < 0:
@@ -63,9 +63,7 @@ def _correlations(cov: Floats) -> Floats:
 
 def lower_factor(cov: Floats) -> Floats:
     """L with L L' = cov. An effect that the earlier ones determine has a column of zeros."""
-    factor: Floats
-    factor, failed = dpotrf(cov, lower=True)
-    if not failed and (factor.diagonal() ** 2 > 1e-13 * cov.diagonal()).all():
+    if (factor := definite_factor(np.ascontiguousarray(cov), False)) is not None:
         return factor
 
     # Eliminating on cov would square the condition number, so orthogonalise a root instead.
@@ -78,8 +76,9 @@ def lower_factor(cov: Floats) -> Floats:
             row = row - basis.T @ (basis @ row)
         if (length := np.linalg.norm(row)) > 1e-12:
             basis[effect] = row / length
-    factor = np.sqrt(cov.diagonal())[:, None] * np.tril(root @ basis.T)
-    return factor
+    # Independent sets of effects get exact zeros between them.
+    linked = np.linalg.matrix_power(cov != 0, len(cov))
+    return np.tril(root @ basis.T * np.sqrt(cov.diagonal())[:, None] * linked)
 
 
 def upper_factor(cov: Floats) -> Floats:
@@ -89,3 +88,13 @@ def upper_factor(cov: Floats) -> Floats:
     change when a covariate with a random slope is shifted or rescaled.
     """
     return lower_factor(cov[::-1, ::-1])[::-1, ::-1]
+
+
+def checked_upper_factor(name: str, cov: ArrayLike, size: int) -> Floats:
+    """The upper factor of a user's covariance. If it exists, nothing else needs checking."""
+    given = numeric(name, cov)
+    if given.shape == (size, size) or given.size == size == 1:
+        matrix = np.ascontiguousarray(given, dtype=np.float64).reshape(size, size)
+        if (factor := definite_factor(matrix, True)) is not None:
+            return factor
+    return upper_factor(covariance_matrix(name, given, size))

@@ -12,10 +12,12 @@ from scipy.special import logsumexp
 
 from .._checks import Booleans, Floats
 from .._core import engine
+from .._core.small import all_sound
 from .mixing import Component, Mixing
 from .schemes import Options
 
 Status = engine.Status
+_CONVERGED, _FIXED_ORDER = Status.CONVERGED.value, Status.FIXED_ORDER.value
 _STATUS_NAMES = np.array([status.name.lower() for status in Status])
 _EXPLANATIONS = {
     Status.FIXED_ORDER: "the order is too low; raise it, or use order='auto'",
@@ -30,7 +32,7 @@ class QuadratureWarning(RuntimeWarning):
     """Some integrals are not known to be within the tolerance. The result marks which."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Integrals:
     """A batch of log integrals, and on request the posterior of the effects in each."""
 
@@ -44,7 +46,7 @@ class Integrals:
 
     @property
     def converged(self) -> Booleans:
-        converged: Booleans = self.statuses == Status.CONVERGED.value
+        converged: Booleans = self.statuses == _CONVERGED
         return converged
 
     @property
@@ -127,8 +129,8 @@ def report_misses(
     labels: Callable[[], NDArray[Any]] | None = None,
 ) -> None:
     """Warn of integrals that miss the tolerance, and refuse any that are not numbers."""
-    expected = Status.FIXED_ORDER if options.tol is None else Status.CONVERGED
-    if integrals.statuses.max(initial=0) <= expected and integrals.values.max(initial=0) < np.inf:
+    expected = _FIXED_ORDER if options.tol is None else _CONVERGED
+    if all_sound(integrals.values, integrals.statuses, expected):
         return
 
     def name(index: np.intp) -> str:

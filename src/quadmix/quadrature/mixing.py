@@ -17,7 +17,7 @@ from .._limits import MAX_EFFECTS
 from .covariance import covariance_matrix, lower_factor, upper_factor
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Component:
     """Effects ``mean + factor u``. A discrete u has its points as columns, and log masses."""
 
@@ -34,7 +34,7 @@ class Component:
         return effects
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class QuantileComponent(Component):
     """The effect is the quantile of a SciPy distribution at the normal probability of u."""
 
@@ -104,12 +104,30 @@ class Normal(Mixing):
     def components(self, adaptive: bool) -> list[Component]:
         # The plain rule has the nodes of tensor_grid. Null directions need no nodes.
         factor = upper_factor(self.cov) if adaptive else lower_factor(self.cov)
-        if not (used := factor.diagonal() != 0).all():
-            factor = factor[:, used] if used.any() else factor[:, :1]
+        if 0 in factor.diagonal().tolist():
+            factor = factor[:, factor.diagonal() != 0] if factor.any() else factor[:, :1]
         return [Component(0.0, self.mean, factor)]
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
         return self.mean + rng.standard_normal((count, self.dim)) @ lower_factor(self.cov).T
+
+
+class FactoredNormal(Mixing):
+    """Effects with mean 0 whose upper factor is known, and need not be found again."""
+
+    factor: Floats
+
+    def __init__(self, factor: Floats) -> None:
+        vars(self).update(factor=factor, dim=len(factor))
+
+    @property
+    def cov(self) -> Floats:
+        return self.factor @ self.factor.T
+
+    def components(self, adaptive: bool) -> list[Component]:
+        if adaptive and 0 not in self.factor.diagonal().tolist():
+            return [Component(0.0, np.zeros(self.dim), self.factor)]
+        return Normal(0, self.cov).components(adaptive)
 
 
 class Discrete(Mixing):

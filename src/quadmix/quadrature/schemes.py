@@ -1,7 +1,7 @@
 """From the options `order`, `adaptive` and `tol` to the engine's schemes."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -14,7 +14,6 @@ from .mixing import Component
 
 Order = int | Literal["auto"]
 DEFAULT_TOLERANCE = 1e-6
-LADDER = (5, 9, 15, 25)
 SPARE = 16  # entries past the end of an array that the engine may read, a register at a time
 
 
@@ -29,7 +28,12 @@ class Options:
     tail: float = 1e-4  # the most mass that a trapezoid may leave at an edge, whatever `tol`
 
 
+_DEFAULTS = Options(None, True, DEFAULT_TOLERANCE)
+
+
 def check_options(order: Order, adaptive: bool, tol: float | None) -> Options:
+    if tol is None and adaptive is True and isinstance(order, str) and order == "auto":
+        return _DEFAULTS
     adaptive = flag("adaptive", adaptive)
     if tol is not None:
         tol = real_number("tol", tol, 1e-15, 1.0)
@@ -55,6 +59,11 @@ def _hermite_axis(order: int) -> tuple[int, Floats, Floats]:
     return _padded(rule.nodes[None], rule.log_weights + rule.nodes**2 / 2)
 
 
+@cache
+def _ladder() -> list[tuple[int, Floats, Floats]]:
+    return [_hermite_axis(order) for order in range(1, engine.LIMITS["ladder"] + 1)]
+
+
 @lru_cache(maxsize=64)
 def normal_scheme(options: Options, effects: int, exact_order: int | None = None) -> engine.Scheme:
     """`exact_order` is an order at which the adaptive rule is known to be exact, if there is one."""
@@ -70,9 +79,8 @@ def normal_scheme(options: Options, effects: int, exact_order: int | None = None
                 f"order='auto' has a limit of {MAX_AUTOMATIC_EFFECTS} effects, and there are "
                 f"{effects}; give a low integer order, such as 1 or 3"
             )
-        ladder = [_hermite_axis(rung) for rung in LADDER]
         return engine.Scheme(
-            engine.Method.AUTOMATIC, effects, ladder, tol, 1e-3, False, options.tail
+            engine.Method.AUTOMATIC, effects, _ladder(), tol, 1e-3, False, options.tail
         )
     _check_grid(order, effects)
     method = engine.Method.ADAPTIVE if options.adaptive else engine.Method.PLAIN

@@ -24,4 +24,4 @@ cdef void run_bernoulli_logit(Task* task) noexcept nogil:
 
 
 cdef void run_bernoulli_probit(Task* task) noexcept nogil:
-    run_task(task, no_constant, bernoulli_probit, PRODUCT)
+    run_task(task, no_constant, bernoulli_probit, PRODUCT | STEEP)

@@ -53,8 +53,8 @@ cdef void run_binomial_logit(Task* task) noexcept nogil:
 
 
 cdef void run_binomial_probit(Task* task) noexcept nogil:
-    run_task(task, prepare_binomial, binomial_probit, 0)
+    run_task(task, prepare_binomial, binomial_probit, STEEP)
 
 
 cdef void run_binomial_cloglog(Task* task) noexcept nogil:
-    run_task(task, prepare_binomial, binomial_cloglog, FACTORISES)
+    run_task(task, prepare_binomial, binomial_cloglog, FACTORISES | STEEP)

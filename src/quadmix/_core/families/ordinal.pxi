@@ -54,4 +54,4 @@ cdef void run_ordinal_logit(Task* task) noexcept nogil:
 
 
 cdef void run_ordinal_probit(Task* task) noexcept nogil:
-    run_task(task, no_constant, ordinal_probit, TWO_EXTRAS)
+    run_task(task, no_constant, ordinal_probit, TWO_EXTRAS | STEEP)
