@@ -206,9 +206,7 @@ def main(word=""):
             for modules in ("quadmix", "scipy.linalg, scipy.special")
         )
     )
-    print(
-        f"\nStarting Python and importing quadmix: {timing.duration(ours)}; SciPy alone: {timing.duration(base)}"
-    )
+    print(f"\nPython with quadmix: {timing.duration(ours)}; SciPy alone: {timing.duration(base)}")
 
 
 if __name__ == "__main__":

@@ -88,7 +88,7 @@ def small_calls():
         )
         ratio = f"{theirs / ours:.1f}x `roots_hermitenorm`"
         rows.append([f"`hermite_rule({order})`, uncached", timing.duration(ours), ratio])
-    y, eta, z, groups, cov = arrays_of("logit2")
+    y, eta, z, _, cov = arrays_of("logit2")
     model = qm.Model(qm.Outcome(y[:10], eta[:10], z[:10], [0] * 10, family="bernoulli"))
     params = qm.Parameters(coef=np.ones(1), cov=cov)
     time = timing.best_time(lambda: model.loglik(params))

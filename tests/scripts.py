@@ -13,7 +13,8 @@ rng = np.random.default_rng(0)
 def model_of(clusters, rows, effects):
     n = clusters * rows
     z = rng.normal(size=(n, effects))
-    return qm.Model(qm.Outcome(rng.integers(0, 2, n), None, z, np.arange(n) // rows, family="bernoulli"))
+    y, groups = rng.integers(0, 2, n), np.arange(n) // rows
+    return qm.Model(qm.Outcome(y, None, z, groups, family="bernoulli"))
 """
 
 

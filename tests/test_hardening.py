@@ -93,8 +93,7 @@ def test_a_failed_allocation_leaves_the_model_usable():
 @needs_a_memory_cap
 def test_limits_are_refused_under_a_memory_cap():
     script = """
-    import pandas as pd
-    data = pd.DataFrame({"y": np.arange(3000) % 2, "x": np.arange(3000.0), "id": np.arange(3000) // 2})
+    data = {"y": np.arange(3000) % 2, "x": np.arange(3000.0), "id": np.arange(3000) // 2}
     fit = qm.fit("x ~ 1 + (1 | id)", data, family="gaussian", workers=1)
     def formula(text):
         return lambda: qm.fit(f"y ~ {text} + (1 | id)", data, family="bernoulli")

@@ -80,7 +80,8 @@ def test_threads_work_after_fork():
         model, params = model_of(3000, 10, 2), qm.Parameters(cov=np.eye(2))
         before = model.loglik(params, workers=2).total
         if os.fork() == 0:
-            print(model.loglik(params, workers=2).total == before, threading.active_count(), flush=True)
+            same = model.loglik(params, workers=2).total == before
+            print(same, threading.active_count(), flush=True)
             os._exit(0)
         os.wait()
     """
@@ -116,6 +117,7 @@ def test_an_unknown_build_is_refused():
 def test_the_array_interface_loads_no_data_frame_library():
     script = """
         model_of(5, 3, 1).loglik(qm.Parameters(cov=1.0))
-        print(sorted({"pandas", "formulaic", "polars", "matplotlib", "scipy.stats"} & set(sys.modules)))
+        heavy = {"pandas", "formulaic", "polars", "matplotlib", "scipy.stats", "dask"}
+        print(sorted(heavy & set(sys.modules)))
     """
     assert output_of(script) == "[]"

@@ -60,7 +60,8 @@ cdef void write_posterior(
         if grid.scale == NULL:
             problem.modes[slot * q + k] = sums.heaviest[k]
         for j in range(k, q):
-            entry = (sums.second[k * q + j] - sums.first[k] * sums.first[j] / sums.total) / sums.total
+            entry = sums.second[k * q + j] - sums.first[k] * sums.first[j] / sums.total
+            entry /= sums.total
             if laplace:
                 entry = inner_product(peak.scale + k * q + j, peak.scale + j * q + j, q - j)
             covariance[k * q + j] = covariance[j * q + k] = entry

@@ -92,14 +92,15 @@ cdef class Batch:
 
     cdef void begin_integration(self, Integral* integral, const Search* peak) noexcept nogil:
         cdef int q = self.settings.q, k, j
-        cdef double size = inner_product(peak.mode, peak.mode, q) + 4.0, variance
+        cdef double rounding = 4.0 * EPSILON * (inner_product(peak.mode, peak.mode, q) + 4.0)
+        cdef double variance
         cdef Spreads spreads
         if peak.value > -INFINITY:
-            size += fabs(peak.value)
+            rounding += 4.0 * EPSILON * fabs(peak.value)
         integral.phase = INTEGRATE
         spreads.known = spreads.steep = False
         for k in range(q):
-            # The ladder needs an analytic integrand. One's own may have a kink, unless it is gentle.
+            # The ladder needs a smooth integrand, which a user's is taken to be only if gentle.
             spreads.own[k] = 0.85 if integral.probe.gentle else INFINITY
             if self.concave:
                 spreads.own[k] = 0.1 + 2.0 * integral.probe.roughness
@@ -107,7 +108,7 @@ cdef class Batch:
             for j in range(k + 1):
                 variance += peak.scale[j * q + k] * peak.scale[j * q + k]
             spreads.demands[k] = self.query_slope * sqrt(variance)
-        begin_rule(&integral.rule, self.settings, peak, &integral.probe, &spreads, 4.0 * EPSILON * size)
+        begin_rule(&integral.rule, self.settings, peak, &integral.probe, &spreads, rounding)
 
     cdef Detail build_grid(self, Py_ssize_t n, Grid* grid) noexcept nogil:
         cdef Integral* integral = &self.integrals[n]
@@ -117,7 +118,9 @@ cdef class Batch:
         if integral.phase == LOOK:
             probe_grid(&integral.probe, search, &self.points, grid, self.settings.q)
         else:
-            stencil_grid(search, stencil_width(search, self.width), &self.points, grid, self.settings.q)
+            stencil_grid(
+                search, stencil_width(search, self.width), &self.points, grid, self.settings.q
+            )
         return VALUES
 
     cdef bint climb(self, Integral* integral, Search* search) noexcept nogil:
@@ -165,7 +168,9 @@ cdef class Batch:
                 coarsen(&integral.rule, q)
         self.unfinished -= integral.phase == FINISHED
 
-    cdef void list_nodes(self, Py_ssize_t n, const Grid* grid, Round* out, Py_ssize_t at) noexcept nogil:
+    cdef void list_nodes(
+        self, Py_ssize_t n, const Grid* grid, Round* out, Py_ssize_t at
+    ) noexcept nogil:
         cdef const Tile* tile = &self.tile
         cdef int q = grid.q, line, node, k
         cdef const Integral* integral = &self.integrals[n]

@@ -32,7 +32,7 @@ cdef class Blocks:
             block.first_column, block.largest = self.columns, 0
             self.clusters = starts.shape[0] - 1
             for cluster in range(self.clusters):
-                block.largest = max(block.largest, block.starts[cluster + 1] - block.starts[cluster])
+                block.largest = max(block.largest, starts[cluster + 1] - starts[cluster])
             self.columns += block.spans[PREDICTORS]
             self.count += 1
             if self.count + queries <= len(arrays):
@@ -115,7 +115,8 @@ cdef class Job:
         """Take chunks until none is left, without the GIL."""
         cdef Arena arena = Arena(NULL, 0)
         cdef Worker worker
-        worker.problem, worker.interruptible, worker.interrupted = &self.problem, interruptible, False
+        worker.problem = &self.problem
+        worker.interruptible, worker.interrupted = interruptible, False
         worker.work = worker.last_poll = 0
         lay_out_worker(&worker, &arena)
         allocate(&arena)

@@ -140,7 +140,7 @@ cdef void flush_gram(Moments* moments, int terms) noexcept nogil:
 
 
 cdef void add_node_scores(Moments* moments, const Problem* problem, double weight) noexcept nogil:
-    cdef int cells = moments.cell_count, t, cell
+    cdef int cells = moments.cell_count, t, column, cell
     cdef double root_weight = sqrt(weight)
     cdef const Term* term
     cdef const vec* sums
@@ -152,7 +152,8 @@ cdef void add_node_scores(Moments* moments, const Problem* problem, double weigh
         flush_gram(moments, problem.term_count)
     for t in range(problem.term_count):
         term = &problem.terms[t]
-        sums = moments.column_sums + (problem.blocks[term.block].first_column + term.column) * moments.stride
+        column = problem.blocks[term.block].first_column + term.column
+        sums = moments.column_sums + column * moments.stride
         gram = moments.gram + <Py_ssize_t>t * (GRAM_NODES // LANES) + moments.gram_cells
         effects, mean = moments.effects + term.axis * moments.stride, splat(0.0)
         for cell in range(cells):

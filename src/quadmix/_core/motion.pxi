@@ -66,7 +66,8 @@ cdef inline void set_pulls(Worker* worker, const Search* peak, int q) noexcept n
         for i from rows.begin <= i < rows.end by LANES:
             pull = bend_row(rows, i, sensitivity, bent, q) * load(field(rows, D3) + i)
             for k in range(q):
-                totals[k] += keep(first_lanes(rows.end - i), pull * load(field(rows, SLOPES + k) + i))
+                shift = pull * load(field(rows, SLOPES + k) + i)
+                totals[k] += keep(first_lanes(rows.end - i), shift)
     for k in range(q):
         by_mode[k] = worker.moments.ascent[k * (q + 1)] + lane_sum(totals[k])
     multiply_transposed(peak.scale, by_mode, standardised, q)

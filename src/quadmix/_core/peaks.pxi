@@ -26,7 +26,7 @@ cdef inline void gather_terms(
     cdef vec[MAX_EFFECTS] gradient
     cdef vec[MAX_SQUARE] curvature
     cdef double[MAX_SQUARE] root
-    cdef vec value = splat(0.0), d1, d2, slope
+    cdef vec value = splat(0.0), d1, d2, slope, other
     cdef const Rows* rows
     cdef bits real
     cdef Py_ssize_t i
@@ -45,7 +45,8 @@ cdef inline void gather_terms(
                 slope = keep(real, load(field(rows, SLOPES + k) + i))
                 gradient[k] += d1 * slope
                 for j in range(k, q):
-                    curvature[k * q + j] -= d2 * slope * keep(real, load(field(rows, SLOPES + j) + i))
+                    other = keep(real, load(field(rows, SLOPES + j) + i))
+                    curvature[k * q + j] -= d2 * slope * other
 
     result.value = lane_sum(value) - 0.5 * inner_product(u, u, q)
     for k in range(q):

@@ -35,7 +35,10 @@ cdef inline void multiply_block(
             totals[h * WIDEST + c] = splat(0.0) if dots else load(out + h * p.out_h + c * p.out_c)
     for i in range(p.length):
         for c in range(width):
-            entry = load(right + c * p.right_c + i * LANES) if dots else splat(right[c * p.right_c + i])
+            if dots:
+                entry = load(right + c * p.right_c + i * LANES)
+            else:
+                entry = splat(right[c * p.right_c + i])
             for h in range(height):
                 totals[h * WIDEST + c] += left[h * p.left_h + i * p.left_i] * entry
     for h in range(height):
@@ -87,7 +90,10 @@ cdef inline void add_row_dots(
 ) noexcept nogil:
     """out[row][column] += factor * left[row] . right[column]."""
     add_dots(
-        Product(left, stride, 1, <const double*>right, stride * LANES, length, out, out_stride, 1, factor),
+        Product(
+            left, stride, 1, <const double*>right, stride * LANES, length, out, out_stride, 1,
+            factor,
+        ),
         rows, columns,
     )
 

@@ -94,7 +94,9 @@ cdef bint conclude(Rule* rule, Status reason) noexcept nogil:
     return True
 
 
-cdef double record_mean(Rule* rule, const Grid* grid, const Sums* sums, double share) noexcept nogil:
+cdef double record_mean(
+    Rule* rule, const Grid* grid, const Sums* sums, double share
+) noexcept nogil:
     """Note the posterior mean of x, to which this grid gives `share`, and return how far it moved.
 
     Errors oscillate as a rule is refined. Two values can agree by chance, but hardly the means too.

@@ -27,4 +27,6 @@ cdef class Scheme:
         for rung, (count, nodes, log_weights) in enumerate(rules):
             self.axes[rung] = Axis(count, &nodes[0, 0], &log_weights[0])
             self.settings.list_stride = nodes.shape[1]
-        self.nodes = power(20 if method == AUTOMATIC else count, 1 if method == DISCRETE else effects)
+        self.nodes = 20 if method == AUTOMATIC else count
+        if method != DISCRETE:
+            self.nodes = power(self.nodes, effects)

@@ -1,4 +1,4 @@
-"""Steps of every evaluation that would take NumPy several calls, each dearer than a small integral."""
+"""Steps of every evaluation for which NumPy's overhead would exceed a small integral's cost."""
 
 from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int8_t, int64_t
@@ -54,12 +54,14 @@ def sums_of_products(products, values, Py_ssize_t rows, Py_ssize_t columns):
     return result
 
 
-cdef double pairwise_sum(const double* terms, const double* weights, Py_ssize_t count) noexcept nogil:
+cdef double pairwise_sum(const double* terms, const double* weights, Py_ssize_t count) noexcept:
     cdef Py_ssize_t half = count // 2, i
     cdef double total = 0.0
     if count > 32:
-        total = pairwise_sum(terms + half, weights + half if weights != NULL else weights, count - half)
-        return total + pairwise_sum(terms, weights, half)
+        total = pairwise_sum(terms, weights, half)
+        if weights != NULL:
+            weights += half
+        return total + pairwise_sum(terms + half, weights, count - half)
     for i in range(count):
         if weights == NULL:
             total += terms[i]

@@ -76,7 +76,7 @@ def outer_clusters(pairs: NDArray[Any]) -> Clusters:
 
 
 def _as_objects(ids: NDArray[Any]) -> list[Any]:
-    return list(ids) if ids.dtype.kind in "mM" else ids.tolist()  # type: ignore[no-any-return]
+    return list(ids) if ids.dtype.kind in "mM" else ids.tolist()
 
 
 def _id_array(groups: Any) -> NDArray[Any]:

@@ -241,7 +241,8 @@ def _integrate_over(
             values, log_stretch = place(t[inside])
             logs[inside] = log_density(values, owners[inside]) + log_stretch
         # Divide by the normal density over which the engine integrates.
-        return logs + 0.5 * (t / spread) ** 2 + np.log(spread * np.sqrt(2 * np.pi))
+        logs += 0.5 * (t / spread) ** 2 + np.log(spread * np.sqrt(2 * np.pi))
+        return logs
 
     found = integrate_factors(integrand, count, Normal(0, spread**2), fine, 1, posterior=True)
     assert found.means is not None

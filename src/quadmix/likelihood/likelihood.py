@@ -300,9 +300,9 @@ def _shared_effects(outcomes: Mapping[str, Outcome]) -> tuple[str, ...]:
             len(names) != len(effects) or (names != effects and set(names) == set(effects))
         ):
             raise ValueError(
-                f"the outcomes share their effects, so their z columns must match, but {name!r} has "
-                f"{names}, not {effects}; use association='loadings', or columns of zeros for "
-                "unused effects"
+                f"the outcomes share their effects, so their z columns must match, but {name!r} "
+                f"has {names}, not {effects}; use association='loadings', or columns of zeros "
+                "for unused effects"
             )
         if source is not None and (
             source not in direct

@@ -37,8 +37,8 @@ class Part:
         if isinstance(law, Conditional):
             if law.z.shape[1] != effects:
                 raise ValueError(
-                    f"the {name}'s z has {law.z.shape[1]} columns, but mixing has {effects} effects; "
-                    "give z a row for each visit and a column for each effect"
+                    f"the {name}'s z has {law.z.shape[1]} columns, but mixing has {effects} "
+                    "effects; give z a row for each visit and a column for each effect"
                 )
             if name == "response" and law.family.name != "bernoulli":
                 raise ValueError(f"the response's family must be bernoulli, not {law.family.name}")
@@ -57,7 +57,7 @@ class Part:
             counted = np.ones(values.shape, dtype=bool)
         if self.monotone:  # a visit counts while the subject is still at risk
             counted[:, 1:] = np.logical_and.accumulate(values[:, :-1] == 1, axis=1)
-            impossible = (values * ~counted).any(axis=1)
+            impossible |= (values * ~counted).any(axis=1)
         elif not counted.all():
             values = np.where(counted, values, self._stand_ins(values, counted))
         self.law.check_values(values, counted)
@@ -85,7 +85,7 @@ class Part:
             return True
         values = np.full((len(effects), self.visits), typical_value(self.supports[0]))
         with np.errstate(all="ignore"):
-            return self.law.terms(effects, values).shape[1] == self.visits
+            return bool(self.law.terms(effects, values).shape[1] == self.visits)
 
     @property
     def listing_size(self) -> float:

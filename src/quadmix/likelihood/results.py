@@ -46,7 +46,7 @@ class Loglik:
 
     @property
     def status(self) -> NDArray[np.str_]:
-        """ "converged", or the reason why not; see docs/accuracy.md."""
+        """The word "converged", or the reason why not; see docs/accuracy.md."""
         return self._integrals.status_names
 
     def __repr__(self) -> str:
@@ -65,7 +65,7 @@ class _Spread:
     @property
     def sd(self) -> Floats:
         """The posterior standard deviations, of shape (clusters, q)."""
-        return np.sqrt(np.maximum(np.einsum("nii->ni", self.cov), 0))
+        return np.sqrt(self.cov.diagonal(axis1=1, axis2=2).clip(min=0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,16 +148,11 @@ class OrderStudy:
     reference: Loglik
 
     def __repr__(self) -> str:
-        lines = [
-            f"{'order':>5} {'log-likelihood':>17} {'change':>10} {'error':>10} {'worst cluster':>14}"
-        ]
-        for order, loglik, change, error, worst in zip(
-            self.orders, self.loglik, self.change, self.error, self.worst_cluster_error, strict=True
-        ):
-            shown = "" if np.isnan(change) else f"{change:+.1e}"
-            lines.append(f"{order:5d} {loglik:17.7f} {shown:>10} {error:+10.1e} {worst:14.1e}")
-        best = self.reference
-        lines.append(
-            f"{'auto':>5} {best.total:17.7f} {'':10} {best.total_error:10.1e} {best.error.max():14.1e}"
-        )
-        return "\n".join(lines)
+        row, best = "{:>5} {:>17} {:>10} {:>10} {:>14}".format, self.reference
+        lines = [row("order", "log-likelihood", "change", "error", "worst cluster")]
+        for k, order in enumerate(self.orders):
+            change = f"{self.change[k]:+.1e}" if k else ""
+            errors = f"{self.error[k]:+.1e}", f"{self.worst_cluster_error[k]:.1e}"
+            lines.append(row(order, f"{self.loglik[k]:.7f}", change, *errors))
+        errors = f"{best.total_error:.1e}", f"{best.error.max():.1e}"
+        return "\n".join([*lines, row("auto", f"{best.total:.7f}", "", *errors)])

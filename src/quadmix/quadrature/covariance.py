@@ -78,7 +78,8 @@ def lower_factor(cov: Floats) -> Floats:
             basis[effect] = row / length
     # Independent sets of effects get exact zeros between them.
     linked = np.linalg.matrix_power(cov != 0, len(cov))
-    return np.tril(root @ basis.T * np.sqrt(cov.diagonal())[:, None] * linked)
+    full: Floats = root @ basis.T * np.sqrt(cov.diagonal())[:, None] * linked
+    return np.tril(full)
 
 
 def upper_factor(cov: Floats) -> Floats:

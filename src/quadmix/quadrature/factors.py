@@ -78,7 +78,7 @@ def _as_function(factor: Any, name: str) -> Any:
             f"{name} has the signature {factor.signature!r}, but needs {SIGNATURE!r}: points, "
             "effects, b, arguments, args, out, user data"
         )
-    capsule = tuple.__getitem__(factor, 0)  # type: ignore[arg-type]
+    capsule = tuple.__getitem__(factor, 0)
 
     def call(effects: Floats, *rows: NDArray[Any]) -> Floats:
         count = len(effects)

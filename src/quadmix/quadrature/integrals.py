@@ -142,8 +142,8 @@ def report_misses(
     worst = missed[np.argmax(integrals.errors[missed])]
     goal = "may be wrong" if options.tol is None else f"may miss tol={options.tol:g}"
     warn(
-        f"{len(missed)} of {len(integrals.values)} {kind}s {goal}. The worst is {name(worst)}, with "
-        f"an estimated error of {integrals.errors[worst]:.2g}: "
+        f"{len(missed)} of {len(integrals.values)} {kind}s {goal}. The worst is {name(worst)}, "
+        f"with an estimated error of {integrals.errors[worst]:.2g}: "
         f"{_EXPLANATIONS[Status(integrals.statuses[worst])]}. The result's status marks them all.",
         QuadratureWarning,
     )

@@ -43,9 +43,15 @@ class Marginal:
             return np.exp(self.log_value)
 
 
-def marginal_fields(integrals: Integrals, single: bool) -> list[Any]:
-    fields = [integrals.values, integrals.errors, integrals.converged, integrals.status_names]
-    return [field.item() for field in fields] if single else fields
+def marginal_fields(integrals: Integrals, single: bool) -> tuple[Any, Any, Any, Any]:
+    fields: list[NDArray[Any]] = [
+        integrals.values,
+        integrals.errors,
+        integrals.converged,
+        integrals.status_names,
+    ]
+    values, errors, converged, statuses = (field.item() if single else field for field in fields)
+    return values, errors, converged, statuses
 
 
 def marginalize(

@@ -73,7 +73,7 @@ def _probabilities(given: ArrayLike, count: int, each: str) -> Floats:
     require(probabilities >= 0, "probabilities", probabilities, "none may be negative")
     if abs((total := probabilities.sum()) - 1) > 1e-6:
         raise ValueError(f"probabilities sum to {total}, not 1; divide them by their sum")
-    return read_only(probabilities / total)
+    return read_only(probabilities / float(total))
 
 
 class Normal(Mixing):
@@ -207,7 +207,7 @@ class NormalMixture(Mixing):
         sources = rng.choice(len(self.normals), count, p=self.probabilities)
         for index, normal in enumerate(self.normals):
             chosen = sources == index
-            draws[chosen] = normal.sample(np.count_nonzero(chosen), rng)
+            draws[chosen] = normal.sample(int(chosen.sum()), rng)
         return draws
 
 

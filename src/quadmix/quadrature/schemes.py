@@ -66,7 +66,7 @@ def _ladder() -> list[tuple[int, Floats, Floats]]:
 
 @lru_cache(maxsize=64)
 def normal_scheme(options: Options, effects: int, exact_order: int | None = None) -> engine.Scheme:
-    """`exact_order` is an order at which the adaptive rule is known to be exact, if there is one."""
+    """`exact_order` is one at which the adaptive rule is known to be exact, if any is."""
     order, tol = options.order, options.tol or np.inf
     if exact_order and options.adaptive and (order is None or exact_order > 1):
         _check_grid(exact_order, effects)
