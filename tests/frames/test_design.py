@@ -16,7 +16,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import BSpline, CubicSpline
 
 from quadmix.frames import encoder
+from quadmix.frames.columns import read_table
 from quadmix.frames.design import build_design
+from quadmix.frames.groups import read_groups
 
 ROWS = 60
 ONES = np.ones(ROWS)
@@ -49,6 +51,19 @@ def assert_same_span(matrix, expected):
     assert matrix.shape[1] == rank(matrix) == rank(expected) == rank(np.hstack([matrix, expected]))
 
 
+def groups_of(design):
+    return read_groups(design.levels[0], design.table)
+
+
+def ids_of(design):
+    groups = groups_of(design)
+    return groups.labels[groups.codes]
+
+
+def encode(fitted, data):
+    return fitted.encode(read_table(data, fitted.kinds, drop_missing=False))
+
+
 def with_value(values, row, value):
     changed = values.tolist()
     changed[row] = value
@@ -70,8 +85,8 @@ def test_every_part_of_a_design(data):
     assert design.zero_names == ("Intercept", "sex[T.m]")
     assert_columns(design.zero_x, ONES, data["sex"] == "m")
     assert_array_equal(design.weights, n)
-    assert_array_equal(design.group_labels[design.group_codes], data["g"])
-    assert (design.group_name, design.dropped) == ("g", 0)
+    assert_array_equal(ids_of(design), data["g"])
+    assert (groups_of(design).name, design.table.dropped) == ("g", 0)
     assert design.x.flags.f_contiguous
 
 
@@ -195,24 +210,24 @@ def test_every_container_gives_the_same_design(data, container, missing):
     design = fixed("scale(x) + I(n^4) + flag + arm", CONTAINERS[container](columns))
     rows = np.delete(np.arange(ROWS), [] if missing in (None, "sex") else [3])
     x, n, flag, arm = (data[name][rows] for name in ("x", "n", "flag", "arm"))
-    assert_array_equal(design.rows, rows)
-    assert design.dropped == ROWS - len(rows)
+    assert_array_equal(design.table.rows, rows)
+    assert design.table.dropped == ROWS - len(rows)
     assert design.x_names == ("Intercept", "scale(x)", "I(n^4)", "flag", "arm[T.b]", "arm[T.c]")
     scaled = (x - x.mean()) / x.std(ddof=1)
     assert_columns(design.x, ONES[rows], scaled, n**4, flag, arm == "b", arm == "c")
-    assert_array_equal(design.group_labels[design.group_codes], data["g"][rows])
+    assert_array_equal(ids_of(design), data["g"][rows])
 
 
 @pytest.mark.parametrize("value", [np.nan, pd.NA, pd.NaT, decimal.Decimal("NaN")])
 def test_every_spelling_of_missing(data, value):
     data |= {"n": with_value(data["n"], 0, value), "sex": with_value(data["sex"], 1, value)}
-    assert fixed("x", data, weights="n", zero_formula="~ sex").rows[0] == 2
+    assert fixed("x", data, weights="n", zero_formula="~ sex").table.rows[0] == 2
 
 
 def test_nan_is_missing_where_it_differs_from_null(data):
     data["x"][0] = np.nan
     arrow = pa.table(data).to_pandas(types_mapper=pd.ArrowDtype)
-    assert fixed("x", pl.DataFrame(data)).dropped == fixed("x", arrow).dropped == 1
+    assert fixed("x", pl.DataFrame(data)).table.dropped == fixed("x", arrow).table.dropped == 1
 
 
 def test_integer_levels_keep_their_names_beside_a_nan(data):
@@ -227,7 +242,9 @@ def test_optional_packages_are_not_needed(blocked, frame):
     script = f"""
 import sys
 sys.modules[{blocked!r}] = None
+from quadmix.frames.columns import read_table
 from quadmix.frames.design import build_design
+from quadmix.frames.groups import read_groups
 data = {frame}(dict(y=[True, False, None], a=["p", "q", "p"], g=["u", "v", "u"]))
 print(build_design("y ~ a + (1 | g)", data).x.tolist())
 """
@@ -261,30 +278,29 @@ def test_responses(y, codes, levels, ordered):
 def test_long_integer_ids_stay_exact(make):
     ids = [2**60 + 1, 2**60, None, 2**60 + 1]
     design = build_design("y ~ (1 | g)", {"y": [0, 1, 0, 1], "g": make(ids)})
-    assert design.group_labels.dtype == design.group_codes.dtype == np.int64
-    assert design.group_labels.tolist() == [2**60, 2**60 + 1]
-    assert design.group_codes.tolist() == [1, 0, 1]
+    assert groups_of(design).labels.dtype == groups_of(design).codes.dtype == np.int64
+    assert groups_of(design).labels.tolist() == [2**60, 2**60 + 1]
+    assert groups_of(design).codes.tolist() == [1, 0, 1]
 
 
 def test_ids_beyond_64_bits_stay_apart():
     ids = [-1, 2**63, 2**63 + 1]
-    assert build_design("y ~ (1 | g)", {"y": [0, 1, 0], "g": ids}).group_labels.tolist() == ids
+    assert ids_of(build_design("y ~ (1 | g)", {"y": [0, 1, 0], "g": ids})).tolist() == ids
 
 
 def test_a_combined_factor_has_tuples_for_ids(data):
     design = build_design("y ~ (1 | arm:g) + (0 + x | g:arm)", data)
     pairs = list(zip(data["arm"].tolist(), data["g"].tolist(), strict=True))
-    assert design.group_name == "arm:g"
-    assert design.group_labels.tolist() == sorted(set(pairs))
-    assert design.group_labels[design.group_codes].tolist() == pairs
+    assert groups_of(design).name == "arm:g"
+    assert groups_of(design).labels.tolist() == sorted(set(pairs))
+    assert ids_of(design).tolist() == pairs
 
 
 @pytest.mark.parametrize(
     ("terms", "message"),
     [
         ("(1 | arm)", "crossed.*independent clusters"),
-        ("(1 | site)", "nested grouping levels are not supported"),
-        ("(1 | g:arm)", "nested grouping levels are not supported"),
+        ("(1 | site) + (1 | g:arm)", "3 grouping levels.*limit is two"),
         ("Arm", "Did you mean 'arm'"),
         ("log(zero)", r"log\(zero\) is -inf at row 7"),
         ("I(log(zero) > 1)", "-inf at row 7"),
@@ -359,7 +375,9 @@ def test_new_rows_are_encoded_as_they_were_in_training(data):
     predictors = pd.DataFrame(data).drop(columns=["y", "g"])
     picks = [np.random.default_rng(size).integers(0, ROWS, size) for size in range(1, 12)]
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(restored.encode, [predictors.iloc[rows] for rows in picks]))
+        results = list(
+            pool.map(encode, [restored] * len(picks), [predictors.iloc[rows] for rows in picks])
+        )
     for rows, encoded in zip(picks, results, strict=True):
         for part in ("x", "offset", "z", "zero_x"):
             assert_allclose(getattr(encoded, part), getattr(design, part)[rows], atol=1e-14)
@@ -373,7 +391,7 @@ def test_the_encoder_does_not_grow_with_the_data(data):
 
 
 def test_a_model_without_predictors_encodes_every_row(data):
-    assert fixed("1", data).encoder.encode({"g": [1, 2]}).x.tolist() == [[1], [1]]
+    assert encode(fixed("1", data).encoder, {"g": [1, 2]}).x.tolist() == [[1], [1]]
 
 
 @pytest.mark.parametrize(
@@ -383,10 +401,10 @@ def test_a_model_without_predictors_encodes_every_row(data):
         ({"arm": ["a", "d"]}, "'arm' has the value 'd' at row 1"),
         ({"arm": [1.0, 2.0]}, "'arm' was text.*row 0 has 1.0"),
         ({"x": ["1", "2"]}, "'x' was numeric.*row 0 has '1'"),
-        ({"x": [9.0, 1e3]}, r"bs\(x, df=4\).*extrapolation"),
+        ({"x": [9.0, 1e3]}, r"bs\(x, df=4\).*1000 for row 1.*extrapolation"),
     ],
 )
 def test_bad_new_rows_are_explained(data, change, message):
     fitted = fixed("bs(x, df=4) + arm", data).encoder
     with pytest.raises((ValueError, TypeError), match=message):
-        fitted.encode({"x": [9.0, 10.0], "arm": ["a", "b"]} | change)
+        encode(fitted, {"x": [9.0, 10.0], "arm": ["a", "b"]} | change)

@@ -14,9 +14,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+from .._checks import Booleans, Floats, Integers
+
 Kind = Literal["numeric", "boolean", "text", "categorical"]
 
 _WIDEST_DTYPE = {"f": np.float64, "i": np.int64, "u": np.uint64, "b": np.bool_}
@@ -43,6 +42,10 @@ class Column:
     def take(self, rows: Integers) -> Column:
         return Column(self.name, self.kind, self.values[rows], self.labels, self.ordered)
 
+    def plain(self) -> NDArray[Any]:
+        """The values, with labels in place of their codes."""
+        return self.values if self.labels is None else self.labels[self.values]
+
     def value_at(self, index: int) -> Any:
         if self.labels is None:
             return self.values.item(index)
@@ -56,6 +59,14 @@ class Table:
     columns: Mapping[str, Column]
     rows: Integers
     dropped: int
+
+    def in_place(self, values: Floats, filler: float) -> Floats:
+        """Values for these rows, at their places in the user's data."""
+        if not self.dropped:
+            return values
+        whole = np.full((len(values) + self.dropped, *values.shape[1:]), filler)
+        whole[self.rows] = values
+        return whole
 
     def require_finite(self, values: NDArray[Any], subject: str) -> None:
         finite = np.isfinite(values)
@@ -189,7 +200,7 @@ def _require_one_column(name: str, available: list[Any]) -> None:
         raise ValueError(f"The data have no column {name!r}. {hint}")
 
 
-def _read_column(name: str, source: Any) -> tuple[Column, Mask]:
+def _read_column(name: str, source: Any) -> tuple[Column, Booleans]:
     """Return the column and where it is missing; its values there are arbitrary."""
     if _is_polars(source, "Series"):
         return _from_polars(name, source)
@@ -201,7 +212,7 @@ def _read_column(name: str, source: Any) -> tuple[Column, Mask]:
     return _from_pandas(name, source if isinstance(source, pd.Series) else pd.Series(source))
 
 
-def _from_polars(name: str, series: Any) -> tuple[Column, Mask]:
+def _from_polars(name: str, series: Any) -> tuple[Column, Booleans]:
     polars = sys.modules["polars"]
     dtype = series.dtype
     missing = series.is_null().to_numpy()
@@ -222,7 +233,7 @@ def _from_polars(name: str, series: Any) -> tuple[Column, Mask]:
     return _read_column(name, series.to_list())
 
 
-def _from_pandas(name: str, series: pd.Series[Any]) -> tuple[Column, Mask]:
+def _from_pandas(name: str, series: pd.Series[Any]) -> tuple[Column, Booleans]:
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         return _from_categorical(name, pd.Categorical(series.array))
@@ -241,13 +252,13 @@ def _from_pandas(name: str, series: pd.Series[Any]) -> tuple[Column, Mask]:
     return _from_numbers(name, series.fillna(widest(0).item()).to_numpy(dtype=widest), missing)
 
 
-def _from_numbers(name: str, values: NDArray[Any], missing: Mask) -> tuple[Column, Mask]:
+def _from_numbers(name: str, values: NDArray[Any], missing: Booleans) -> tuple[Column, Booleans]:
     if values.dtype.kind == "f":
         missing = missing | np.isnan(values)
     return Column(name, "boolean" if values.dtype.kind == "b" else "numeric", values), missing
 
 
-def _from_categorical(name: str, coded: pd.Categorical[Any]) -> tuple[Column, Mask]:
+def _from_categorical(name: str, coded: pd.Categorical[Any]) -> tuple[Column, Booleans]:
     categories = coded.categories
     is_numeric = categories.dtype.kind in _WIDEST_DTYPE
     # Labels such as the intervals of pandas.cut become text, which a saved fit can hold.
@@ -260,7 +271,7 @@ def _from_categorical(name: str, coded: pd.Categorical[Any]) -> tuple[Column, Ma
     return Column(name, "categorical", coded.codes, labels, ordered), coded.codes < 0
 
 
-def _from_objects(name: str, series: pd.Series[Any]) -> tuple[Column, Mask]:
+def _from_objects(name: str, series: pd.Series[Any]) -> tuple[Column, Booleans]:
     try:
         codes, distinct = pd.factorize(series, sort=True)
     except (TypeError, NotImplementedError):

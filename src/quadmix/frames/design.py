@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .columns import Floats, Table, read_table
+from .._checks import Floats
+from .columns import Table, read_table
 from .encoder import Encoder, Layout, column_names, evaluate_variables, lay_out
-from .expressions import Expression, Node
+from .expressions import PAIRS, Expression, Node
 from .formula import RandomTerm, parse_formula, parse_zero_formula
 from .groups import find_levels
 from .variables import Categories, Evaluator
@@ -204,23 +205,24 @@ def _require_text(value: object, argument: str, example: str) -> None:
 
 
 def read_response(expression: Expression, evaluator: Evaluator) -> Response:
-    name, root = expression.name, expression.root
+    name, root, states = expression.name, expression.root, evaluator.states
     if not list(root.columns()):
         raise ValueError(f"The response {name} uses no column. To quote a name, use backquotes.")
-    if root.operation == "cbind":
-        successes, failures = (evaluator.numbers(operand, name) for operand in root.operands)
-        return Response(name, successes.copy(), trials=successes + failures)
-    if root.operation == "Surv":
-        times, events = (evaluator.numbers(operand, name).copy() for operand in root.operands)
-        return Response(name, events, times=times, states=evaluator.states)
+    if root.operation in PAIRS:
+        first, second = (evaluator.numbers(operand, name).copy() for operand in root.operands)
+        if root.operation == "cbind":
+            return Response(name, first, trials=first + second, states=states)
+        return Response(name, second, times=first, states=states)
+    if not evaluator.training and expression not in evaluator.levels:
+        return Response(name, evaluator.numbers(root, name))
     variable = evaluator.variable(expression)
     if isinstance(variable, Categories):
-        codes = variable.codes.astype(np.float64)
-        return Response(name, codes, levels=variable.levels, ordered=variable.ordered)
-    (values,) = variable
-    if values.dtype.kind == "b":
-        return Response(name, values.astype(np.float64), levels=(False, True), ordered=True)
-    return Response(name, values.copy(), states=evaluator.states)
+        values, levels, ordered = variable.codes, variable.levels, variable.ordered
+    elif variable[0].dtype.kind == "b":
+        values, levels, ordered = variable[0], (False, True), True
+    else:
+        return Response(name, variable[0].copy(), states=states)
+    return Response(name, values.astype(np.float64), None, levels, ordered, states=states)
 
 
 def _correlated_blocks(

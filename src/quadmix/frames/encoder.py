@@ -13,7 +13,8 @@ import formulaic
 import numpy as np
 import pandas as pd
 
-from .columns import Floats, Kind, Table, read_table
+from .._checks import Floats
+from .columns import Kind, Table
 from .expressions import Expression, Node
 from .formula import Term
 from .variables import Categories, Evaluator, Variable
@@ -22,7 +23,7 @@ MAX_COLUMNS = 500
 MAX_CELLS = 2**31  # 16 GiB of float64
 
 # A category is matched by its levels, whichever type they arrive in.
-_ACCEPTED_KINDS: dict[Kind, tuple[Kind, ...]] = {
+ACCEPTED_KINDS: dict[Kind, tuple[Kind, ...]] = {
     "numeric": ("numeric",),
     "boolean": ("boolean",),
     "text": ("text", "categorical"),
@@ -76,36 +77,15 @@ class Encoder:
     levels: Mapping[Expression, tuple[Any, ...]]
     states: Mapping[Node, Mapping[str, Any]]
 
-    def encode(self, new_data: Any) -> Matrices:
-        """Build the matrices of new rows, with the levels, knots and scaling of the training data.
-
-        Parameters
-        ----------
-        new_data : pandas.DataFrame, polars.DataFrame or dict of columns
-            Needs the predictors and offsets, but not the response, the ids or the weights.
-
-        Returns
-        -------
-        Matrices
-            `x`, `offset`, `z` and `zero_x`, with one row for each input row, in order.
-
-        Raises
-        ------
-        ValueError
-            If a value is missing or infinite, or a level was not in the training data.
-        TypeError
-            If a column is of another kind than in the training data.
-        """
-        return self.encode_table(read_table(new_data, self.kinds, drop_missing=False))
-
-    def encode_table(self, table: Table) -> Matrices:
-        """The same for columns that have been read."""
+    def encode(self, table: Table) -> Matrices:
+        """The matrices of new rows, with the levels, knots and scaling of the training data."""
         for name, kind in self.kinds.items():
             column = table.columns[name]
-            if column.kind not in _ACCEPTED_KINDS[kind]:
+            if column.kind not in ACCEPTED_KINDS[kind]:
                 raise TypeError(
                     f"Column {name!r} was {kind} when the model was fitted, but is now "
-                    f"{column.kind}: row 0 has {column.value_at(0)!r}. Convert it back."
+                    f"{column.kind}: row {table.rows[0]} has {column.value_at(0)!r}. "
+                    "Convert it back."
                 )
         evaluator = Evaluator(table, False, dict(self.levels), dict(self.states))
         columns = (*self.x, *self.z, *(self.zero_x or ()))

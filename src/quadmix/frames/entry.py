@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..estimation.fitting import fit_settings
+from ..estimation.record import Record
+from ..prediction import saving
 from ..prediction.fit import Fit
 from ..quadrature.schemes import Order
 from .specification import Submodel
@@ -109,15 +111,14 @@ def fit_joint(
     """
     from .joint import fit_submodels
 
-    if (
-        not isinstance(submodels, Mapping)
-        or len(submodels) < 2
-        or not all(
-            name and isinstance(name, str) and isinstance(each, Submodel)
-            for name, each in submodels.items()
-        )
-    ):
-        raise TypeError("fit_joint takes a dict from names to two or more quadmix.Submodel")
+    if not isinstance(submodels, Mapping) or len(submodels) < 2:
+        raise TypeError("fit_joint takes a dict of two or more quadmix.Submodel; for one, use fit")
+    for name, each in submodels.items():
+        if not (name and isinstance(name, str) and isinstance(each, Submodel)):
+            raise TypeError(
+                f"submodels must map names to quadmix.Submodel, but maps {name!r} to a "
+                f"{type(each).__name__}"
+            )
     settings = fit_settings(weights is not None, order, tol, weighting, se, max_iterations, workers)
     return fit_submodels(submodels, weights, settings, start, fixed, progress)
 
@@ -127,6 +128,13 @@ def load(path: str | os.PathLike[str]) -> Fit:
 
     It has no training data, so it predicts and summarises, but cannot refit or profile.
     """
-    from . import saving
+    return saving.load(path, _make_fit)
 
-    return saving.load(path)
+
+def _make_fit(record: Record, formulas: Any) -> Fit:
+    if formulas is None:
+        return Fit(record, None)
+    from .formula_fit import FormulaFit
+    from .saving import rebuild_readers
+
+    return FormulaFit(record, None, rebuild_readers(formulas, record.schema), {}, None)

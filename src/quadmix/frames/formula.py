@@ -228,8 +228,8 @@ def _check_term(term: Term) -> None:
     for factor in term:
         if factor.root.operation in ("offset", *PAIRS):
             raise ValueError(
-                f"{factor.name} is misplaced: cbind() and Surv() are responses, and offset() is added on "
-                "its own to the fixed terms."
+                f"{factor.name} is misplaced: cbind() and Surv() are responses, and offset() is "
+                "added on its own to the fixed terms."
             )
         if not list(factor.root.columns()):
             raise ValueError(

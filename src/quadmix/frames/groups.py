@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .columns import Integers, Table
+from .._checks import Integers
+from .columns import Table
 from .formula import RandomTerm
 
 

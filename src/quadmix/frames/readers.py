@@ -1,6 +1,6 @@
 """One submodel's formula with what it learned in training: it turns tables into rows of arrays."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,16 +8,18 @@ import numpy as np
 
 from .._checks import Floats, Integers
 from ..likelihood.families import Family
-from ..likelihood.groups import Coded, find_clusters, find_nested_clusters, join_ids
-from ..prediction.rows import Rows
-from .columns import Column, Table, column_names_of, read_table
+from ..likelihood.groups import Coded
+from ..prediction.cohort import clusters_of, join_codes
+from .columns import Table, column_names_of, read_table
 from .design import read_response
-from .encoder import Encoder, Matrices
+from .encoder import Encoder
 from .expressions import Node
 from .formula import parse_formula
 from .groups import read_groups
 from .responses import Coding
 from .variables import Evaluator
+
+Ids = tuple[Coded, Coded | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,7 @@ class Reader:
     def id_columns(self) -> list[str]:
         return list(dict.fromkeys(name for level in self.levels for name in level))
 
-    def ids(self, table: Table) -> tuple[Coded, Coded | None]:
+    def ids(self, table: Table) -> Ids:
         """Inner ids need only differ within an outer cluster."""
         outer = read_groups(self.levels[0], table)
         if len(self.levels) == 1:
@@ -53,119 +55,48 @@ class Reader:
         inner = read_groups(own, table)
         return Coded(outer.codes, outer.labels), Coded(inner.codes, inner.labels)
 
-    def arrays(self, matrices: Matrices) -> dict[str, Any]:
-        """The design as arguments of Rows or Outcome, with zeros for others' effects."""
-        arrays = {"x": matrices.x, "z": None, "offset": matrices.offset}
-        if self.effects:
-            z = matrices.z
-            if self.effects != tuple(range(self.effect_count)):
-                z = np.zeros((len(z), self.effect_count), order="F")
-                z[:, self.effects] = matrices.z
-            arrays["z"] = z[:, : self.split]
-            if self.split < self.effect_count:
-                arrays["inner_z"] = z[:, self.split :]
-        return arrays
+    def effect_columns(self, z: Floats) -> dict[str, Any]:
+        """The arguments z and inner_z of Rows or Outcome, with zeros for others' effects."""
+        if not self.effects:
+            return {"z": None}
+        if self.effects != tuple(range(self.effect_count)):
+            own, z = z, np.zeros((len(z), self.effect_count), order="F")
+            z[:, self.effects] = own
+        inner = z[:, self.split :] if self.split < self.effect_count else None
+        return {"z": z[:, : self.split], "inner_z": inner}
 
     def read(
         self, data: Any, history: bool, ids: bool, trials: bool, extra: Sequence[str]
     ) -> tuple[Table, dict[str, Any]]:
         """The arguments of Rows. Only a history may have missing values, whose rows it loses."""
         response = parse_formula(self.formula).response
-        root, available = response.root, column_names_of(data)
-        timed = root.operation == "Surv"
-        names = [*self.encoder.kinds, *extra, *(self.id_columns if ids else ())]
-        sized = root.operation == "cbind" and trials and set(root.columns()) <= set(available)
+        root, names = response.root, [*self.encoder.kinds, *extra]
+        counted = root.operation == "cbind"
+        sized = counted and trials and set(root.columns()) <= set(column_names_of(data))
         if history or sized:
             names += root.columns()
-        elif timed:
+        elif root.operation == "Surv":
             names += root.operands[0].columns()
-        table = read_table(data, names, drop_missing=history)
-        matrices = self.encoder.encode_table(table)
-        arrays = {**self.arrays(matrices), "zero_x": matrices.zero_x}
-        evaluator = Evaluator(table, not self.response_states, {}, dict(self.response_states))
-        if history:
+        table = read_table(data, names + self.id_columns * ids, drop_missing=history)
+        matrices = self.encoder.encode(table)
+        arrays = self.effect_columns(matrices.z)
+        arrays |= {"x": matrices.x, "offset": matrices.offset, "zero_x": matrices.zero_x}
+        levels = {} if self.coding.levels is None else {response: self.coding.levels}
+        evaluator = Evaluator(table, False, levels, dict(self.response_states))
+        if history or sized:
             found = read_response(response, evaluator)
-            sizes = (
-                1.0 if found.trials is None and "trials" in self.family.options else found.trials
-            )
-            arrays |= {
-                "y": self.coding.encode(found, self.family, table),
-                "trials": sizes,
-                "time": found.times,
-            }
-        elif timed:
+            y = self.coding.encode(found, self.family, table)
+            arrays |= {"y": y if history else None, "trials": found.trials, "time": found.times}
+        elif root.operation == "Surv":
             arrays["time"] = evaluator.numbers(root.operands[0], response.name)
-        elif "trials" in self.family.options and (root.operation != "cbind" or sized):
-            arrays["trials"] = read_response(response, evaluator).trials if sized else 1.0
+        if "trials" in self.family.options and not counted:
+            arrays["trials"] = np.ones(len(table.rows))
         if ids:
             arrays["groups"], arrays["inner_groups"] = self.ids(table)
         return table, arrays
 
-
-def match_rows(reader: Reader, table: Table, other: Table) -> tuple[Integers, Integers, int]:
-    """The subject of each row of two tables, by id, and the number of subjects."""
-    each = []
-    for own in (table, other):
-        outer, inner = reader.ids(own)
-        rows = len(own.rows)
-        each.append(
-            find_clusters(outer, rows)
-            if inner is None
-            else find_nested_clusters(outer, inner, rows)
-        )
-    labels, places = join_ids(each)
-    return places[0][each[0].codes()], places[1][each[1].codes()], len(labels)
-
-
-def covariates_of(source: Reader, time: str) -> list[str]:
-    return [name for name in source.encoder.kinds if name != time]
-
-
-def trajectory(
-    source: Reader, time: str, table: Table, visits: Table | None
-) -> Callable[[Floats, Integers], Rows]:
-    """The source's rows at any times, for the subjects of the table's rows.
-
-    Its other covariates are constant for a subject: they come from the table, or else the visits.
-    """
-    columns, names = {}, covariates_of(source, time)
-    if names and visits is not None:
-        own, theirs, count = match_rows(source, table, visits)
-        first = np.full(count, -1)
-        first[theirs[::-1]] = np.arange(len(theirs))[::-1]
-        seen = first[own] >= 0
-    for name in names:
-        if visits is not None:
-            column = visits.columns[name]
-            for row in np.flatnonzero(column.values != column.values[first[theirs]]):
-                raise ValueError(
-                    f"{name!r} changes within a subject (row {visits.rows[row]} of the visits), so the "
-                    f"current value is unknown between visits; write it in terms of {time!r} in the "
-                    "formula, or use association='loadings'"
-                )
-            if name not in table.columns and seen.all():
-                columns[name] = column.take(first[own])
-                continue
-        if name not in table.columns:
-            raise ValueError(
-                f"the current value needs {name!r}, which no visit gives for some subjects; add that "
-                "column to their table"
-            )
-        columns[name] = table.columns[name]
-        if visits is not None:
-            differs = seen & (_plain(columns[name]) != _plain(column.take(first[own])))
-            for row in np.flatnonzero(differs):
-                raise ValueError(
-                    f"{name!r} in row {table.rows[row]} differs from that subject's visits"
-                )
-
-    def at(times: Floats, rows: Integers) -> Rows:
-        taken = {name: column.take(rows) for name, column in columns.items()}
-        taken[time] = Column(time, "numeric", times)
-        return Rows(**source.arrays(source.encoder.encode_table(Table(taken, table.rows[rows], 0))))
-
-    return at
-
-
-def _plain(column: Column) -> Any:
-    return column.values if column.labels is None else column.labels[column.values]
+    def match_rows(self, table: Table, other: Table) -> tuple[Integers, Integers, int]:
+        """The subject of each row of two tables, by id, and the number of subjects."""
+        each = [clusters_of(*self.ids(own), len(own.rows)) for own in (table, other)]
+        labels, (own_codes, other_codes) = join_codes(each)
+        return own_codes, other_codes, len(labels)

@@ -28,47 +28,24 @@ class Coding:
     def encode(self, response: Response, family: Family, table: Table) -> Floats:
         """The responses as the family numbers them, checked; errors name the user's own rows."""
         y = response.values
-        if self.levels is not None:
-            codes, labels = np.unique(y, return_inverse=True)[::-1]
-            own = (
-                labels.tolist()
-                if response.levels is None
-                else [response.levels[int(k)] for k in labels]
-            )
-            for k, label in enumerate(own):
-                if label not in self.levels:
-                    raise ValueError(
-                        f"{response.name} is {label!r} in row {table.rows[np.argmax(codes == k)]}, which "
-                        f"is not among the model's levels {list(self.levels)}; recode it"
-                    )
-            first = family.support == "categories"
-            y = np.array([self.levels.index(label) + first for label in own], dtype=float)[codes]
-        elif response.levels not in (None, (False, True)):
+        if family.support == "categories" and self.levels is not None:
+            codes = np.searchsorted(self.levels, y) if response.levels is None else y
+            y = np.add(codes, 1, dtype=np.float64)
+        elif self.levels is None and response.levels not in (None, (False, True)):
             raise TypeError(
-                f"the {family.name} response {response.name} must be numeric, but holds values such "
-                f"as {response.levels[0]!r}; convert it"
+                f"the {family.name} response {response.name} must be numeric, but holds values "
+                f"such as {response.levels[0]!r}; convert it"
             )
-
-        def in_place(values: Floats, filler: float) -> Floats:
-            if not table.dropped:
-                return values
-            whole = np.full(len(values) + table.dropped, filler)
-            whole[table.rows] = values
-            return whole
-
+        whole = table.in_place(y, family.example)
         try:
-            trials = None if response.trials is None else in_place(response.trials, 1.0)
+            trials = None if response.trials is None else table.in_place(response.trials, 1.0)
             if trials is not None:
                 require_counts("the sum", trials, 0, "successes and failures are whole numbers")
-            family.check_support(in_place(y, family.example), trials)
+            family.check_support(whole, trials)
             if response.times is not None:
-                times = in_place(response.times, 1.0)
-                require(
-                    (times > 0) | (times == 0) & (in_place(y, 0) == 0),
-                    "time",
-                    times,
-                    "it must be positive",
-                )
+                times = table.in_place(response.times, 1.0)
+                valid = np.where(whole == 1, times > 0, times >= 0)
+                require(valid, "time", times, "it must be positive")
         except ValueError as error:
             raise ValueError(f"in the response {response.name}, {error}") from None
         return y
@@ -79,8 +56,8 @@ class Coding:
         return np.array(self.levels)[draws.astype(np.intp) - (family.support == "categories")]
 
 
-def choose_coding(response: Response, family: Family, asked: str) -> Coding:
-    name, levels = response.name, response.levels
+def choose_coding(response: Response, family: Family) -> Coding:
+    name, levels, asked = response.name, response.levels, family.name
     if (response.times is None) == (family.support == "events"):
         raise ValueError(
             "a response Surv(time, event) and the families 'weibull' and 'spline_hazard' go "
@@ -91,13 +68,12 @@ def choose_coding(response: Response, family: Family, asked: str) -> Coding:
     if family.support == "categories":
         if levels is not None and not response.ordered:
             raise ValueError(
-                f"the order of the categories of {name} is unknown; make it an ordered categorical, "
-                f"or write C({name}, levels={list(levels)}) in the order meant"
+                f"the order of the categories of {name} is unknown; make it an ordered "
+                f"categorical, or write C({name}, levels={list(levels[:10])}) in the order meant"
             )
         if levels is None:
-            levels = tuple(
-                int(v) if v.is_integer() else v for v in np.unique(response.values).tolist()
-            )
+            distinct = np.unique(response.values).tolist()
+            levels = tuple(int(value) if value.is_integer() else value for value in distinct)
         if not 2 <= len(levels) <= MAX_CATEGORIES:
             raise ValueError(
                 f"{name} has {len(levels):,} categories, but an ordinal response needs at least 2, "

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._checks import finite, flag, real_number
+from .._checks import Floats, Integers, finite, flag, real_number
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,39 +96,40 @@ class _Attendance:
         from .columns import read_table
         from .groups import read_groups
 
-        self.times, self.id, self.time = finite("schedule", schedule), id, time
-        if (
-            self.times.ndim != 1
-            or len(self.times) < 1 + flag("baseline", baseline)
-            or (np.diff(self.times) <= 0).any()
-        ):
-            raise ValueError(
-                "schedule must be a list of ascending times, with at least one after any baseline"
-            )
-        reach = real_number("window", window, 0, np.inf) + 1e-9 * abs(self.times).max()
-        kept = [keep] if isinstance(keep, str) else list(keep)
-        self.subjects = read_table(visits, [id, *kept, *([end] if end else [])], drop_missing=False)
+        self.times = _checked_schedule(schedule, flag("baseline", baseline))
+        self.id, self.time, self.keep = id, time, [keep] if isinstance(keep, str) else list(keep)
+        constants = self.keep if end is None else [*self.keep, end]
+        self.subjects = read_table(visits, [id, *constants], drop_missing=False)
         self.groups = read_groups((id,), self.subjects)
         self.first = np.unique(self.groups.codes, return_index=True)[1]
-        self.keep = kept
-        for name in (*kept, *([end] if end else [])):
+        for name in constants:
             values = self.subjects.columns[name].values
             for row in np.flatnonzero(values != values[self.first][self.groups.codes]):
                 raise ValueError(
                     f"{name!r} changes within a subject at row {row}; it must be constant"
                 )
 
-        made = read_table(visits, [outcome or time], drop_missing=outcome is not None)
+        rows = read_table(visits, [outcome or time], drop_missing=outcome is not None).rows
         timed = read_table(visits, [time], drop_missing=True)
-        for row in np.setdiff1d(made.rows, timed.rows):
+        for row in np.setdiff1d(rows, timed.rows):
             raise ValueError(f"the visit in row {row} has no {time!r}; fill it in")
-        rows, when = made.rows, timed.numbers(time)[np.searchsorted(timed.rows, made.rows)]
+        rounding = 1e-9 * abs(self.times).max()
+        reach = real_number("window", window, 0, np.inf) + rounding
+        self.made = self._tally(rows, timed.in_place(timed.numbers(time), np.nan)[rows], reach)
+        self.due = np.ones_like(self.made)
+        if end is not None:
+            self.due = self.times <= self.subjects.numbers(end)[self.first, None] + rounding
+            for subject in self.groups.labels[(self.made & ~self.due).any(axis=1)].tolist():
+                raise ValueError(
+                    f"subject {subject!r} made a visit that was scheduled after their {end!r}"
+                )
+        self.due[:, 0] &= not baseline
+
+    def _tally(self, rows: Integers, when: Floats, reach: float) -> Any:
         slots = np.searchsorted(self.times, when - reach)
         counts = np.searchsorted(self.times, when + reach, side="right") - slots
         for k in np.flatnonzero(counts != 1):
-            problem = (
-                "no scheduled time; widen" if counts[k] == 0 else "several scheduled times; narrow"
-            )
+            problem = "several scheduled times; narrow" if counts[k] else "no scheduled time; widen"
             raise ValueError(
                 f"the visit in row {rows[k]}, at {when[k]:g}, is within the window of {problem} it"
             )
@@ -137,17 +138,10 @@ class _Attendance:
         if tally.max() > 1:
             one, other = rows[cells == tally.argmax()][:2]
             raise ValueError(
-                f"rows {one} and {other} are the same subject's visit at one scheduled time; keep one"
+                f"rows {one} and {other} are the same subject's visit at one scheduled time; "
+                "keep one"
             )
-        self.made = tally.reshape(-1, len(self.times)) > 0
-        self.due = np.ones_like(self.made)
-        if end:
-            self.due = self.times <= self.subjects.numbers(end)[self.first, None]
-            for subject in self.groups.labels[(self.made & ~self.due).any(axis=1)]:
-                raise ValueError(
-                    f"subject {subject!r} made a visit that was scheduled after their {end!r}"
-                )
-        self.due[:, 0] &= not baseline
+        return tally.reshape(-1, len(self.times)) > 0
 
     def table(self, name: str, values: Any, rows: Any) -> "pd.DataFrame":
         import pandas as pd
@@ -158,12 +152,20 @@ class _Attendance:
         columns: dict[str, Any] = {
             self.id: self.groups.labels[subjects],
             self.time: self.times[slots],
+            name: values[rows].astype(np.int64),
         }
-        columns[name] = values[rows].astype(np.int64)
         for each in self.keep:
             column = self.subjects.columns[each].take(self.first[subjects])
-            columns[each] = column.values
-            if column.labels is not None:
-                coded = pd.Categorical.from_codes(column.values, pd.Index(column.labels))
-                columns[each] = coded if column.kind == "categorical" else np.asarray(coded)
+            columns[each] = column.plain()
+            if column.kind == "categorical":
+                columns[each] = pd.Categorical(columns[each], column.labels, column.ordered)
         return pd.DataFrame(columns)
+
+
+def _checked_schedule(schedule: ArrayLike, baseline: bool) -> Floats:
+    times = finite("schedule", schedule)
+    if times.ndim != 1 or len(times) < 1 + baseline or (np.diff(times) <= 0).any():
+        raise ValueError(
+            "schedule must be a list of ascending times, with at least one after any baseline"
+        )
+    return times

@@ -22,7 +22,8 @@ class Submodel:
         the row or of the hazard.
     time : str, optional
         The time column of that other submodel; the current value needs it. Unless the response is
-        ``Surv``, this table has the column too.
+        ``Surv``, this table has the column too. With loadings it is optional, and tells
+        predictions of survival when each visit was, or in which order the intervals come.
     source : str, optional
         Which submodel that is, if several have random terms.
     """

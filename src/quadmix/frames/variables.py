@@ -11,10 +11,11 @@ import numpy as np
 from formulaic.transforms import basis_spline, center, natural_cubic_spline, poly, scale
 from numpy.typing import NDArray
 
-from .columns import Column, Floats, Integers, Table, refuse_numbers_in_text
+from .._checks import Floats, Integers
+from .columns import Column, Table, refuse_numbers_in_text
 from .expressions import BASES, Expression, Node
 
-_STATEFUL: dict[str, Callable[..., Any]] = {
+STATEFUL: dict[str, Callable[..., Any]] = {
     "center": center,
     "scale": scale,
     "poly": poly,
@@ -80,7 +81,7 @@ class Evaluator:
 
         operands = [self.numbers(operand, name) for operand in node.operands]
         with np.errstate(all="ignore"):  # the check below names the row, which a warning cannot
-            if node.operation in _STATEFUL:
+            if node.operation in STATEFUL:
                 result = self._transform(node, operands[0], name)
             else:
                 result = getattr(np, node.operation)(*operands)
@@ -112,8 +113,10 @@ class Evaluator:
             _require_variation(values, degree, name)
         # formulaic writes to the state that it is given, so threads must not share one.
         state = dict(self.states.get(node, {}))
+        if options.get("extrapolation", "raise" if node.operation == "bs" else None) == "raise":
+            self._require_within_bounds(values, {**options, **state}, name)
         try:
-            result = _STATEFUL[node.operation](values, **options, _state=state)
+            result = STATEFUL[node.operation](values, **options, _state=state)
         except ValueError as error:
             raise ValueError(f"Cannot compute {name}: {error}") from None
         if self.training:
@@ -124,6 +127,15 @@ class Evaluator:
                 )
             self.states[node] = state
         return np.array(list(result.values())).T if isinstance(result, dict) else np.asarray(result)
+
+    def _require_within_bounds(self, values: Floats, bounds: Mapping[str, Any], name: str) -> None:
+        low, high = bounds.get("lower_bound", -np.inf), bounds.get("upper_bound", np.inf)
+        for index in np.flatnonzero((values < low) | (values > high)):
+            raise ValueError(
+                f"{name} is needed at {values[index]:g} for row {self.table.rows[index]} (counting "
+                f"from 0), beyond its bounds of {low:g} and {high:g}. Fit it with a wider "
+                "lower_bound and upper_bound, or with extrapolation='clip' or 'extend'."
+            )
 
     def _categories(self, expression: Expression) -> Categories:
         root = expression.root

@@ -8,6 +8,17 @@ import numpy as np
 from scipy.special import roots_legendre
 
 from .._checks import Floats, Integers
+from .families import Hazard
+
+
+class SplineHazard(Hazard):
+    """Rows of a hazard whose last columns are a spline in time."""
+
+    name = "spline_hazard"
+
+    @property
+    def kernel(self) -> str:
+        return Hazard(self.link).kernel
 
 
 @lru_cache(maxsize=32)
@@ -20,7 +31,7 @@ def _legendre(count: int) -> tuple[Floats, Floats]:
 class TimeRule:
     """Gauss-Legendre panels between `breaks`, the times at which the hazard is not smooth.
 
-    The first panel is laid out in time^(1 / power), which crowds its nodes towards 0, where a
+    Each has `nodes` points laid out in time^(1 / power), which crowds them towards 0, where a
     Weibull hazard is singular. `knots` are those of a cubic spline for the log baseline hazard,
     ending with the last time seen, after which it stays constant.
     """
@@ -37,29 +48,20 @@ class TimeRule:
 
     def points(self, start: Floats, end: Floats) -> tuple[Integers, Floats, Floats]:
         """For the intervals from start to end: each node's interval, its time and its weight."""
-        first_break = self.breaks[0] if self.breaks else np.inf
+        owners = np.arange(len(end))
+        if self.breaks:
+            edges = np.clip([0.0, *self.breaks, np.inf], start[:, None], end[:, None])
+            used = edges[:, :-1] < edges[:, 1:]
+            used[:, 0] |= ~used.any(axis=1)
+            owners, start, end = used.nonzero()[0], edges[:, :-1][used], edges[:, 1:][used]
         nodes, weights = _legendre(self.nodes)
-        low = np.minimum(start, first_break)[:, None] ** (1 / self.power)
-        width = np.minimum(end, first_break)[:, None] ** (1 / self.power) - low
+        low = start[:, None] ** (1 / self.power)
+        width = end[:, None] ** (1 / self.power) - low
         # An empty interval keeps rows of weight 0, whose times must still be valid.
         roots = np.maximum(low + width * nodes, 1e-290 ** (1 / self.power))
-        times = roots**self.power
-        weights = (self.power * width) * weights * (times / roots)
-        if not self.breaks:
-            return np.arange(len(end)).repeat(self.nodes), times.ravel(), weights.ravel()
-
-        early = np.flatnonzero((start < first_break) | (end <= start))
-        parts = [(early.repeat(self.nodes), times[early].ravel(), weights[early].ravel())]
-        nodes, weights = _legendre((self.nodes + 2) // 2)
-        for opening, closing in zip(self.breaks, (*self.breaks[1:], np.inf), strict=True):
-            low, high = np.maximum(start, opening), np.minimum(end, closing)
-            inside = np.flatnonzero(low < high)
-            width = (high - low)[inside, None]
-            times = low[inside, None] + width * nodes
-            parts.append((inside.repeat(len(nodes)), times.ravel(), (width * weights).ravel()))
-        owners, times, weights = map(np.concatenate, zip(*parts, strict=True))
-        order = np.argsort(owners, kind="stable")
-        return owners[order], times[order], weights[order]
+        slopes = roots ** (self.power - 1)
+        weights = self.power * width * weights * slopes
+        return owners.repeat(self.nodes), (roots * slopes).ravel(), weights.ravel()
 
     def baseline_names(self) -> tuple[str, ...]:
         return tuple(f"baseline[{k}]" for k in range(1, len(self.knots) + 3)) if self.knots else ()
@@ -70,4 +72,5 @@ class TimeRule:
 
         last = self.knots[-1]
         knots = np.array([0.0] * 4 + [*self.knots] + [last] * 3)
-        return BSpline(knots, np.eye(len(knots) - 4)[:, 1:], 3)(np.minimum(times, last))
+        splines = BSpline(knots, np.eye(len(knots) - 4)[:, 1:], 3)
+        return np.asarray(splines(np.minimum(times, last)), dtype=np.float64)

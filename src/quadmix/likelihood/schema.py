@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from .families import Family
-from .hazards import TimeRule
+from .hazards import SplineHazard, TimeRule
 
 ROLES = ("coef", "dispersion", "thresholds", "zero_coef", "loadings")
 ONE = 0  # the place of the number 1 among the values
@@ -21,6 +21,19 @@ class OutcomeSchema:
     source: str | None  # the outcome whose current value that is
     has_offset: bool
     time_rule: TimeRule | None  # by which a survival outcome's rows are made
+
+    def __post_init__(self) -> None:
+        if self.baseline_names:
+            object.__setattr__(self, "family", SplineHazard(self.family.link))
+
+    @property
+    def has_event_times(self) -> bool:
+        return self.family.support == "events"
+
+    @property
+    def has_closed_form(self) -> bool:
+        """Whether the hazard needs no quadrature over time."""
+        return self.family.name == "weibull" and self.source is None
 
     @property
     def baseline_names(self) -> tuple[str, ...]:

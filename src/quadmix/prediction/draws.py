@@ -8,11 +8,9 @@ from .._checks import Floats, Integers
 from .._limits import MAX_STORED_ENTRIES
 from ..likelihood.integrator import Integrator
 from ..likelihood.nested import NestedIntegrator, OuterIntegral, Shifted
-from ..quadrature.mixing import Component
 from ..quadrature.schemes import Options, normal_scheme
-from .cohort import Cohort
+from .cohort import OPTIONS, Cohort
 from .predictor import Predictor
-from .questions import OPTIONS
 
 _BURN_IN, _THINNING, _MOST_CHAINS = 24, 4, 64
 _DEGREES = 5  # of the proposals, whose tails are then heavier than any posterior's
@@ -24,23 +22,20 @@ def draw_effects(
 ) -> Floats:
     """Standardised effects u, of shape (draws, clusters, q)."""
     effects, inner = len(cohort.schema.effects), cohort.schema.inner_effects
-    if draws * len(cohort.labels) * effects > MAX_STORED_ENTRIES:
+    if draws * cohort.count * effects > MAX_STORED_ENTRIES:
         raise ValueError(
-            f"{draws:,} draws for {len(cohort.labels):,} clusters are past the limit of "
+            f"{draws:,} draws for {cohort.count:,} clusters are past the limit of "
             f"{MAX_STORED_ENTRIES:,} values; take fewer draws, or the clusters in parts"
         )
-    if not cohort.histories:
-        u = rng.standard_normal((draws, len(cohort.labels), effects))
+    if not cohort.observed:
+        u = rng.standard_normal((draws, cohort.count, effects))
         if cohort.firsts is not None:
             leaders = np.repeat(cohort.firsts[:-1], np.diff(cohort.firsts))
             u[:, :, :-inner] = u[:, leaders, :-inner]
         return u
 
     integrator, coefficients = cohort.integrator(predictor)
-    standard = Component(0.0, np.zeros(effects), np.eye(effects))
-    _, means, covariances = integrator.integrate(
-        standard, OPTIONS, coefficients, workers, True
-    ).posterior
+    _, means, covariances = cohort.integrals(predictor, OPTIONS, workers, True).posterior
     if isinstance(integrator, Integrator):
         return _metropolis(
             _conditional(integrator, coefficients, workers), means, covariances, draws, rng
@@ -78,10 +73,8 @@ def _nested(
     owners = np.tile(np.arange(integrator.clusters), draws)
     given = outer.conditional_posterior(v.reshape(len(owners), -1), owners)[0].posterior
     v = np.repeat(v, np.diff(integrator.firsts), axis=1)
-    flat, conditional = (
-        v.reshape(-1, v.shape[2]),
-        _conditional(integrator.inner, coefficients, workers),
-    )
+    flat = v.reshape(-1, v.shape[2])
+    conditional = _conditional(integrator.inner, coefficients, workers)
 
     def log_likelihood(u: Floats, pairs: Integers) -> Floats:
         return conditional(np.hstack([flat[pairs], u]), pairs % integrator.inner.clusters)
@@ -106,14 +99,12 @@ def _metropolis(
     for first in range(0, len(means), stride):
         owners = np.arange(first, min(first + stride, len(means)))
         shape = steps, chains, len(owners)
-        t = rng.standard_normal((*shape, q)) / np.sqrt(
-            rng.chisquare(_DEGREES, (*shape, 1)) / _DEGREES
-        )
+        scales = np.sqrt(_DEGREES / rng.chisquare(_DEGREES, (*shape, 1)))
+        t = rng.standard_normal((*shape, q)) * scales
         u = means[owners] + np.einsum("nij,scnj->scni", roots[owners], t)
         with np.errstate(all="ignore"):
-            weights = log_likelihood(u.reshape(-1, q), np.tile(owners, steps * chains)).reshape(
-                shape
-            )
+            logs = log_likelihood(u.reshape(-1, q), np.tile(owners, steps * chains))
+        weights = np.where(logs < np.inf, logs, -np.inf).reshape(shape)  # overflow is rejected
         weights += (_DEGREES + q) / 2 * np.log1p((t**2).sum(-1) / _DEGREES) - (u**2).sum(-1) / 2
         for step, slack in enumerate(rng.exponential(size=shape)[1:], 1):
             stays = weights[step] + slack < weights[step - 1]

@@ -1,5 +1,6 @@
 """From rows and parameter values to linear predictors, and to blocks for the engine."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -35,41 +36,35 @@ class Predictor:
         self.parts = {
             key: values[places.start : places.stop] for key, places in schema.places.items()
         }
-        self.factors = {}
+        self.dispersions: dict[str, float | None] = {}
+        self.factors, self.current_coefs = {}, {}
         for name, own in schema.outcomes.items():
-            loadings = self.parts[name, "loadings"]
-            scaled = loadings * factor if own.source else factor
-            self.factors[name] = (
-                loadings[None] @ factor if own.association == "loadings" else scaled
-            )
-
-    def dispersion(self, name: str) -> float | None:
-        log = self.parts[name, "dispersion"]
-        return float(np.exp(log[0])) if len(log) else None
+            log, loadings = self.parts[name, "dispersion"], self.parts[name, "loadings"]
+            self.dispersions[name] = float(np.exp(log[0])) if len(log) else None
+            if own.source is not None:
+                self.factors[name] = loadings * factor
+                self.current_coefs[name] = loadings * self.parts[own.source, "coef"]
+            else:
+                self.factors[name] = loadings[None] @ factor if own.association else factor
 
     def linear(self, name: str, inputs: Inputs) -> Linear:
-        own, sizes = self.schema.outcomes[name], inputs.sizes
-        eta = inputs.x @ self.parts[name, "coef"]
+        eta, sizes = inputs.x.dot(self.parts[name, "coef"]), inputs.sizes
         if inputs.offset is not None:
             eta += inputs.offset
-        if own.source is not None and inputs.current_x is not None:
-            current = inputs.current_x @ self.parts[own.source, "coef"]
-            if inputs.current_offset is not None:
-                current += inputs.current_offset
-            eta += self.parts[name, "loadings"][0] * current
-        if own.family.name == "weibull" and inputs.time is not None and sizes is not None:
-            shape, time = self.dispersion(name) or 1.0, inputs.time
-            if inputs.start is not None:
-                sizes = sizes * (time**shape - inputs.start**shape) / shape
-                time = np.where(inputs.y, time, 1.0)  # type: ignore[arg-type]
-            eta += (shape - 1) * np.log(time) + self.parts[name, "dispersion"][0]
+        if inputs.current_x is not None:
+            eta += inputs.current_x.dot(self.current_coefs[name])
+        if inputs.current_offset is not None:
+            eta += self.parts[name, "loadings"] * inputs.current_offset
+        if self.schema.outcomes[name].family.name == "weibull":
+            log_baseline, sizes = _weibull(inputs, self.dispersions[name])
+            eta += log_baseline
         zero = None if inputs.zero_x is None else inputs.zero_x @ self.parts[name, "zero_coef"]
-        return Linear(eta, inputs.z @ self.factors[name], sizes, zero)
+        return Linear(eta, inputs.z.dot(self.factors[name]), sizes, zero)
 
     def conditions(self, name: str, linear: Linear, eta: Floats) -> Conditions:
         zero = None if linear.zero_logit is None else expit(linear.zero_logit)
         return Conditions(
-            eta, linear.sizes, self.dispersion(name), self.parts[name, "thresholds"], zero
+            eta, linear.sizes, self.dispersions[name], self.parts[name, "thresholds"], zero
         )
 
     def block(self, name: str, linear: Linear, y: Any, starts: Integers) -> Block:
@@ -83,6 +78,17 @@ class Predictor:
         return make_block(own.family.kernel, linear, y, linear.sizes, starts, first, second)
 
 
+def _weibull(inputs: Inputs, shape: float | None) -> tuple[Floats, Floats | None]:
+    """The log baseline hazard and the exposure. A closed form has its integral as the exposure."""
+    time, sizes = inputs.time, inputs.sizes
+    assert time is not None
+    assert shape is not None
+    if inputs.start is not None and inputs.y is not None and sizes is not None:
+        sizes = (time**shape - inputs.start**shape) / shape * sizes
+        time = np.where(inputs.y, time, 1.0)
+    return (shape - 1) * np.log(time) + math.log(shape), sizes
+
+
 def make_block(
     kernel: str,
     linear: Linear,
@@ -92,29 +98,30 @@ def make_block(
     first: Any = None,
     second: Any = None,
 ) -> Block:
-    """The design columns are eta, the slopes and the extra predictors; see `unit_coefficients`."""
+    """The design columns are eta, the slopes, and the family's `first` and `second` predictors."""
     rows, effects = linear.slopes.shape
-    lead = 1 if sizes is None else 2
-    spans = (
-        0,
-        1 + effects,
-        2 + effects - (first is None),
-        3 + effects - (first is None) - (second is None),
-    )
+    lead, axes = 1 if sizes is None else 2, 1 + effects
+    with_first = axes + (first is not None)
+    spans = 0, axes, with_first, with_first + (second is not None)
     table = np.zeros((lead + spans[-1], rows + SPARE))
-    table[0, :rows], table[lead, :rows] = y, linear.eta
-    table[lead + 1 : lead + 1 + effects, :rows] = linear.slopes.T
-    for place, column in ((1, sizes), (lead + spans[1], first), (-1, second)):
-        if column is not None:
-            table[place, :rows] = column
+    filled = table[:, :rows]
+    filled[0], filled[lead], filled[lead + 1 : lead + axes] = y, linear.eta, linear.slopes.T
+    if sizes is not None:
+        filled[1] = sizes
+    if first is not None:
+        filled[lead + axes] = first
+    if second is not None:
+        filled[-1] = second
     return Block(kernel, table, starts, sizes is not None, spans)
 
 
 def unit_coefficients(blocks: list[Block]) -> Floats:
-    return _unit_coefficients(tuple(block.spans for block in blocks))
+    """The engine's coefficients for such blocks: each slope on its own axis, the rest on 1."""
+    return _unit_coefficients(tuple([block.spans for block in blocks]))
 
 
 @lru_cache(maxsize=64)
 def _unit_coefficients(spans: tuple[tuple[int, ...], ...]) -> Floats:
     axes = spans[0][1]
-    return np.eye(axes)[[k if k < axes else 0 for own in spans for k in range(own[-1])]]
+    coefficients: Floats = np.eye(axes)[[k * (k < axes) for own in spans for k in range(own[-1])]]
+    return coefficients

@@ -1,43 +1,31 @@
 """What can be asked about new rows: each is answered over a posterior, or at given effects."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
-from .._checks import Floats, Integers, by_row, require
+from .._checks import Floats, Integers
 from .._limits import MAX_STORED_ENTRIES
 from ..likelihood.families import LINKS
 from ..likelihood.integrator import Block, Integrator, Queries
 from ..quadrature.integrals import report_misses
-from ..quadrature.mixing import Component
 from ..quadrature.schemes import Options
-from .cohort import Cohort, Subjects, sorting_order, starts_of
+from .cohort import OPTIONS, Cohort, Subjects, sorting_order, starts_of
 from .predictor import Linear, Predictor, make_block, unit_coefficients
-from .rows import Inputs
 
-OPTIONS = Options(None, True, 1e-7)
-
-
-def effects_of(cohort: Cohort, predictor: Predictor, workers: int) -> Floats:
-    """Each cluster's posterior mean of u."""
-    integrator, coefficients = cohort.integrator(predictor)
-    effects = coefficients.shape[1] - 1
-    standard = Component(0.0, np.zeros(effects), np.eye(effects))
-    found = integrator.integrate(standard, OPTIONS, coefficients, workers, True)
-    report_misses(found, OPTIONS, "cluster", lambda: cohort.outer_labels)
-    means = found.posterior[1]
-    if found.inner is None or cohort.firsts is None:
-        return means
-    return np.hstack([np.repeat(means, np.diff(cohort.firsts), axis=0), found.inner.posterior[1]])
+_TINY = 1e-300
+_NEARLY_ONE = 1 - 1e-11  # nearer than this, rounding hides how a probability moves
 
 
 class Question:
     """One number, or one row of numbers, for each new row.
 
-    The rows that are evaluated, `inputs`, belong to queries, which are sorted by cluster; `places`
-    has the query of each new row, if that is not its own number.
+    Each new row is a query, and the queries are sorted by cluster: `places` has the query of each
+    row, if that is not its own number. A query's rows in `inputs` begin at its entry of
+    `first_rows`.
     """
 
     scale = "logit"  # the link under which the answer can be any number
@@ -45,15 +33,26 @@ class Question:
     def __init__(self, cohort: Cohort, subjects: Subjects) -> None:
         self.cohort, self.name = cohort, subjects.name
         self.family = cohort.schema.outcomes[self.name].family
-        self.inputs, self.clusters = subjects.inputs, subjects.clusters
-        self.order, self.places = sorting_order(self.clusters, len(cohort.labels)), None
-        if self.order is not None:
-            self.inputs, self.clusters = self.inputs.take(self.order), self.clusters[self.order]
-            self.places = np.argsort(self.order)
-        self.first_rows = np.arange(len(self.clusters) + 1)
+        self.places: Integers | None = None
+        if (order := self._order(subjects)) is not None:
+            subjects, self.places = subjects.take(order), np.argsort(order)
+        self.clusters = subjects.clusters
+        self._lay_out(subjects)
+
+    def _order(self, subjects: Subjects) -> Integers | None:
+        return sorting_order(subjects.clusters, self.cohort.count)
+
+    def _lay_out(self, subjects: Subjects) -> None:
+        self.inputs = subjects.inputs
+        self.first_rows: Integers = np.arange(len(subjects.clusters) + 1)
 
     def integrated(self, predictor: Predictor, workers: int) -> Floats:
         answers = self._integrated(predictor, predictor.linear(self.name, self.inputs), workers)
+        return answers if self.places is None else answers[self.places]
+
+    def linked(self, predictor: Predictor, workers: int) -> Floats:
+        """The same on the question's scale."""
+        answers = self._linked(predictor, predictor.linear(self.name, self.inputs), workers)
         return answers if self.places is None else answers[self.places]
 
     def given(self, predictor: Predictor, u: Floats) -> Floats:
@@ -67,55 +66,57 @@ class Question:
         clusters = np.repeat(self.clusters, np.diff(self.first_rows))
         eta = linear.eta + sum(u[:, clusters, k] * slope for k, slope in enumerate(linear.slopes.T))
         with np.errstate(over="ignore", under="ignore"):
-            answers = self._given(predictor, linear, eta)
+            answers: Floats = self._given(predictor, linear, eta)
         return answers if self.places is None else answers[:, self.places]
 
     def _integrated(self, predictor: Predictor, linear: Linear, workers: int) -> Floats:
         raise NotImplementedError
 
-    def _given(self, predictor: Predictor, linear: Linear, eta: Floats) -> Floats:
+    def _linked(self, predictor: Predictor, linear: Linear, workers: int) -> Floats:
+        return logit(np.clip(self._integrated(predictor, linear, workers), _TINY, _NEARLY_ONE))
+
+    def _given(self, predictor: Predictor, linear: Linear, eta: Floats) -> Any:
         raise NotImplementedError
 
     def _expect(
         self,
         predictor: Predictor,
         linear: Linear,
-        build: Any,
+        build: Callable[[Linear, Integers], Block],
         workers: int,
         options: Options = OPTIONS,
         repeats: int = 1,
     ) -> Floats:
         """The posterior mean of the likelihood of each query; `build(linear, starts)` is its block.
 
-        Each query of one row may be repeated, to be built with several responses.
+        Queries of one row may be repeated, to be built with several responses.
         """
-        first_rows, clusters, cohort = self.first_rows, self.clusters, self.cohort
-        alone = not cohort.histories
-        if alone and len(linear.eta) == len(clusters):
-            # Without a history a row's predictor is normal, whatever the number of effects.
-            spreads = np.linalg.norm(linear.slopes, axis=1, keepdims=True)
-            linear, starts = replace(linear, slopes=spreads), first_rows
-        else:
-            alone, starts = False, starts_of(clusters, len(cohort.labels))
-        if repeats > 1:
-            linear = Linear(
-                linear.eta.repeat(repeats), linear.slopes.repeat(repeats, axis=0), None, None
-            )
-            starts, first_rows = starts * repeats, np.arange(len(linear.eta) + 1)
-        queries = Queries(build(linear, first_rows[starts]), starts, first_rows)
+        first_rows, cohort = self.first_rows, self.cohort
+        # Without a history a row's predictor is normal, whatever the number of effects.
+        alone = not cohort.observed and len(linear.eta) == len(self.clusters)
         if alone:
-            integrator: Any = Integrator([], None, queries)
-            coefficients = unit_coefficients([queries.block])
-        else:
-            integrator, coefficients = cohort.integrator(predictor, queries)
+            linear = replace(linear, slopes=np.linalg.norm(linear.slopes, axis=1, keepdims=True))
+        starts = first_rows if alone else starts_of(self.clusters, cohort.count)
+        if repeats > 1:
+            eta, slopes = linear.eta.repeat(repeats), linear.slopes.repeat(repeats, axis=0)
+            linear = Linear(eta, slopes, None, None)
+            starts, first_rows = starts * repeats, np.arange(len(eta) + 1)
+        queries = Queries(build(linear, first_rows[starts]), starts, first_rows)
+        integrator, coefficients = (
+            (Integrator([], None, queries), unit_coefficients([queries.block]))
+            if alone
+            else cohort.integrator(predictor, queries)
+        )
         integrals, answers = integrator.answer(options, coefficients, workers)
         report_misses(
-            integrals,
-            options,
-            "row" if alone else "cluster",
-            None if alone else lambda: cohort.outer_labels,
+            integrals, options, "cluster", self._labels if alone else lambda: cohort.labels
         )
-        return answers  # type: ignore[no-any-return]
+        return answers
+
+    def _labels(self) -> Any:
+        """The id of each query's outer cluster."""
+        labels, firsts = self.cohort.labels, self.cohort.firsts
+        return (labels if firsts is None else labels.repeat(np.diff(firsts)))[self.clusters]
 
 
 class LinkValue(Question):
@@ -124,26 +125,40 @@ class LinkValue(Question):
     scale = "identity"
 
     def _integrated(self, predictor: Predictor, linear: Linear, workers: int) -> Floats:
-        if not self.cohort.histories:
+        if not self.cohort.observed:
             return linear.eta
-        means = effects_of(self.cohort, predictor, workers)
-        return linear.eta + (linear.slopes * means[self.clusters]).sum(axis=1)  # type: ignore[no-any-return]
+        found, firsts = self.cohort.integrals(predictor, OPTIONS, workers, True), self.cohort.firsts
+        means = found.posterior[1]
+        if found.inner is not None and firsts is not None:
+            means = np.hstack([means.repeat(np.diff(firsts), axis=0), found.inner.posterior[1]])
+        shifts: Floats = (linear.slopes * means[self.clusters]).sum(axis=1)
+        return linear.eta + shifts
 
-    def _given(self, predictor: Predictor, linear: Linear, eta: Floats) -> Floats:
+    _linked = _integrated
+
+    def _given(self, predictor: Predictor, linear: Linear, eta: Floats) -> Any:
         return eta
 
 
 class Probability(Question):
     """The mean under a link to probabilities."""
 
-    def _integrated(self, predictor: Predictor, linear: Linear, workers: int) -> Floats:
+    def _of(self, y: float, predictor: Predictor, linear: Linear, workers: int) -> Floats:
         def build(linear: Linear, starts: Integers) -> Block:
-            return make_block(f"bernoulli_{self.family.link}", linear, 1.0, None, starts)
+            return make_block(f"bernoulli_{self.family.link}", linear, y, None, starts)
 
         return np.minimum(self._expect(predictor, linear, build, workers), 1.0)
 
-    def _given(self, predictor: Predictor, linear: Linear, eta: Floats) -> Floats:
-        return self.family.mean(eta)  # type: ignore[no-any-return]
+    def _integrated(self, predictor: Predictor, linear: Linear, workers: int) -> Floats:
+        return self._of(1.0, predictor, linear, workers)
+
+    def _linked(self, predictor: Predictor, linear: Linear, workers: int) -> Floats:
+        # The chance of a failure is integrated too, since near 1 a subtraction would lose it.
+        success, failure = (self._of(y, predictor, linear, workers) for y in (1.0, 0.0))
+        return _log(success) - _log(failure)
+
+    def _given(self, predictor: Predictor, linear: Linear, eta: Floats) -> Any:
+        return self.family.mean(eta)
 
 
 class Rate(Question):
@@ -152,20 +167,28 @@ class Rate(Question):
     scale = "log"
 
     def _integrated(self, predictor: Predictor, linear: Linear, workers: int) -> Floats:
+        return np.exp(self._linked(predictor, linear, workers))
+
+    def _linked(self, predictor: Predictor, linear: Linear, workers: int) -> Floats:
         def build(linear: Linear, starts: Integers) -> Block:
             return make_block("hazard_log", linear, 1.0, 0.0, starts)
 
+        variances: Floats = (linear.slopes**2).sum(axis=1)
+        level = linear.eta + self._log_uninflated(linear)
+        if not self.cohort.observed:
+            return level + variances / 2
         # exp(eta) moves the mass outward by up to the predictor's SD, so the grid must reach there.
-        reach = np.ceil(np.sqrt((linear.slopes**2).sum(axis=1).max())) + 6.5
-        options = replace(OPTIONS, tail=float(np.exp(-(min(reach, 36.0) ** 2) / 2)))
-        return self._expect(predictor, linear, build, workers, options) * self._uninflated(linear)  # type: ignore[no-any-return]
+        reach = min(np.ceil(np.sqrt(variances.max())) + 6.5, 36.0)
+        options = replace(OPTIONS, tail=float(np.exp(-(reach**2) / 2)))
+        effects_only = replace(linear, eta=np.zeros(len(level)))
+        return level + _log(self._expect(predictor, effects_only, build, workers, options))
 
-    def _given(self, predictor: Predictor, linear: Linear, eta: Floats) -> Floats:
-        return np.exp(eta) * self._uninflated(linear)  # type: ignore[no-any-return]
+    def _given(self, predictor: Predictor, linear: Linear, eta: Floats) -> Any:
+        return np.exp(eta + self._log_uninflated(linear))
 
     @staticmethod
-    def _uninflated(linear: Linear) -> Any:
-        return 1.0 if linear.zero_logit is None else expit(-linear.zero_logit)
+    def _log_uninflated(linear: Linear) -> Floats | float:
+        return 0.0 if linear.zero_logit is None else _log(expit(-linear.zero_logit))
 
 
 class Categories(Question):
@@ -179,13 +202,16 @@ class Categories(Question):
             return predictor.block(self.name, linear, y, starts)
 
         answers = self._expect(predictor, linear, build, workers, repeats=count).reshape(-1, count)
-        return answers / answers.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
+        totals: Floats = answers.sum(axis=1, keepdims=True)
+        return answers / totals
 
-    def _given(self, predictor: Predictor, linear: Linear, eta: Floats) -> Floats:
-        below = LINKS[self.family.link].invert(
-            predictor.parts[self.name, "thresholds"] - eta[..., None]
-        )
-        return np.diff(below, prepend=0, append=1)
+    def _linked(self, predictor: Predictor, linear: Linear, workers: int) -> Floats:
+        answers = self._integrated(predictor, linear, workers)
+        return _log(answers) - _log(answers @ (1 - np.eye(answers.shape[1])))
+
+    def _given(self, predictor: Predictor, linear: Linear, eta: Floats) -> Any:
+        gaps = predictor.parts[self.name, "thresholds"] - eta[..., None]
+        return np.diff(LINKS[self.family.link].invert(gaps), prepend=0, append=1)
 
 
 class Response(Question):
@@ -194,151 +220,16 @@ class Response(Question):
     def __init__(self, cohort: Cohort, subjects: Subjects, rng: np.random.Generator) -> None:
         super().__init__(cohort, subjects)
         self.rng = rng
-
-    def _given(self, predictor: Predictor, linear: Linear, eta: Floats) -> Floats:
-        if "trials" in self.family.options and linear.sizes is None:
-            raise ValueError("to draw binomial responses, the new rows need their trials")
-        return np.asarray(
-            self.family.sample(predictor.conditions(self.name, linear, eta), self.rng), float
-        )
-
-
-class _Survival(Question):
-    """The probability that none of a query's rows has an event."""
-
-    def _integrated(self, predictor: Predictor, linear: Linear, workers: int) -> Floats:
-        def build(linear: Linear, starts: Integers) -> Block:
-            return predictor.block(self.name, linear, 0.0, starts)
-
-        return np.minimum(self._expect(predictor, linear, build, workers), 1.0)
-
-    def _given(self, predictor: Predictor, linear: Linear, eta: Floats) -> Floats:
-        if linear.sizes is None:
-            rows = 1 - self.family.mean(eta)
-        else:
-            rows = np.exp(-linear.sizes * np.exp(np.minimum(eta, 700)))
-        return np.multiply.reduceat(rows, self.first_rows[:-1], axis=1)  # type: ignore[no-any-return]
-
-
-class DiscreteSurvival(_Survival):
-    """No event in a row, nor in any earlier new row of its cluster."""
-
-    def __init__(self, cohort: Cohort, subjects: Subjects) -> None:
-        super().__init__(cohort, subjects)
-        time, clusters = subjects.inputs.time, subjects.clusters
-        if time is None:
+        if "trials" in self.family.options and self.inputs.sizes is None:
             raise ValueError(
-                "discrete-time survival needs the order of each cluster's rows: pass time=, the name "
-                "of their time column"
+                "to draw binomial responses, the new rows need their trials: trials= in Rows, or "
+                "the columns of cbind(), with any split into successes and failures"
             )
-        order = np.lexsort((time, clusters))
-        tied = np.zeros(len(order), dtype=bool)
-        tied[order[1:]] = (np.diff(time[order]) == 0) & (np.diff(clusters[order]) == 0)
-        require(~tied, "time", time, "its cluster has another row at that time")
-        self.places, self.clusters = np.argsort(order), clusters[order]
-        firsts = starts_of(clusters, len(cohort.labels))[self.clusters]
-        lengths = np.arange(len(order)) + 1 - firsts
-        if lengths.sum() > MAX_STORED_ENTRIES // 8:
-            raise ValueError(
-                "the clusters have too many intervals for one call; take them in parts"
-            )
-        self.first_rows = np.concatenate([[0], lengths.cumsum()])
-        rows = np.arange(self.first_rows[-1]) + np.repeat(firsts - self.first_rows[:-1], lengths)
-        self.inputs = subjects.inputs.take(order[rows])
+
+    def _given(self, predictor: Predictor, linear: Linear, eta: Floats) -> Any:
+        conditions = predictor.conditions(self.name, linear, eta)
+        return np.asarray(self.family.sample(conditions, self.rng), dtype=np.float64)
 
 
-class Survival(_Survival):
-    """No event between the time until which the subject is known to be free of it and the row's."""
-
-    def __init__(self, cohort: Cohort, subjects: Subjects, since: Floats, over: Any) -> None:
-        """`over` marks the rows whose event has happened by their horizon, or is None."""
-        super().__init__(cohort, subjects)
-        assert self.inputs.time is not None
-        self.over = over
-        since = since if self.order is None else since[self.order]
-        ahead = replace(self.inputs, time=np.maximum(self.inputs.time, since))
-        self.inputs, owners = cohort.hazard_rows(subjects, ahead, since, self.order)
-        self.first_rows = starts_of(owners, len(since))
-
-    def integrated(self, predictor: Predictor, workers: int) -> Floats:
-        answers = super().integrated(predictor, workers)
-        return answers if self.over is None else answers * ~self.over
-
-    def given(self, predictor: Predictor, u: Floats) -> Floats:
-        answers = super().given(predictor, u)
-        return answers if self.over is None else answers * ~self.over
-
-
-def landmarks(cohort: Cohort, subjects: Subjects, history: list[Subjects]) -> tuple[Floats, Any]:
-    """Until when each new row's subject is known to be free of the event, and whose is over.
-
-    In a joint model a cluster is one subject, whose own row may be in the history. Any `since` that
-    is given instead becomes part of what the cohort has observed.
-    """
-    count, clusters, horizon = len(cohort.labels), subjects.clusters, subjects.inputs.time
-    own = [
-        each for each in history if each.name == subjects.name and len(cohort.schema.outcomes) > 1
-    ]
-    since, known, over = np.zeros(len(clusters)), None, None
-    if own:
-        if np.bincount(own[0].clusters).max() > 1:
-            raise ValueError(f"the history of {subjects.name!r} must have one row for each subject")
-        times, events, known = (
-            np.zeros(count),
-            np.zeros(count, dtype=bool),
-            np.zeros(count, dtype=bool),
-        )
-        times[own[0].clusters], events[own[0].clusters] = own[0].inputs.time, own[0].inputs.y
-        known[own[0].clusters] = True
-        since, over = times[clusters], events[clusters] & (times[clusters] <= horizon)
-    if subjects.rows.since is None:
-        return since, over
-
-    given = by_row("since", subjects.rows.since, len(clusters))
-    require(given >= 0, "since", given, "it cannot be negative")
-    if known is not None:
-        require(~known[clusters] | (given <= since), "since", given, "the history ends earlier")
-        given = np.where(known[clusters], 0.0, given)
-    firsts = np.arange(1)
-    if len(clusters) > 1:
-        firsts = np.unique(clusters, return_index=True)[1]
-        by_cluster = np.zeros(count)
-        by_cluster[clusters[firsts]] = given[firsts]
-        require(given == by_cluster[clusters], "since", given, "its cluster has another value")
-    survivors = subjects.inputs.take(firsts)
-    survivors.time = given[firsts]
-    inputs, owners = cohort.hazard_rows(subjects, survivors, np.zeros(len(firsts)), firsts)
-    cohort.observe(subjects.name, inputs, clusters[firsts[owners]])
-    return np.maximum(since, given), over
-
-
-def event_times(
-    cohort: Cohort,
-    subjects: Subjects,
-    since: Floats,
-    predictor: Predictor,
-    u: Floats,
-    rng: np.random.Generator,
-) -> Floats:
-    """Draws of (time, event), censored at each row's time, by bisection of the cumulative hazard."""
-    sources = np.tile(np.arange(len(since)), len(u))
-    inputs, effects = (
-        subjects.inputs.take(sources),
-        u[:, subjects.clusters].reshape(len(sources), -1),
-    )
-    assert inputs.time is not None
-    start, budgets = since[sources], rng.exponential(size=len(sources))
-
-    def spent(inputs: Inputs, end: Floats) -> Any:
-        rows, owners = cohort.hazard_rows(subjects, replace(inputs, time=end), start, sources)
-        linear = predictor.linear(subjects.name, rows)
-        rates = np.exp(np.minimum(linear.eta + (linear.slopes * effects[owners]).sum(axis=1), 600))
-        return np.bincount(owners, linear.sizes * rates, len(sources)) >= budgets
-
-    low, high = start, np.maximum(inputs.time, start)
-    events = spent(inputs, high)
-    for _ in range(32):
-        middle = (low + high) / 2
-        earlier = spent(inputs, middle)
-        low, high = np.where(earlier, low, middle), np.where(earlier, middle, high)
-    return np.stack([high, events], axis=-1).reshape(len(u), -1, 2)
+def _log(values: Floats) -> Floats:
+    return np.log(np.maximum(values, _TINY))

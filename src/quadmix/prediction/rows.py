@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from numpy.typing import ArrayLike
 from .._checks import Floats, Integers, by_row, finite, require
 from ..likelihood.hazards import TimeRule
 from ..likelihood.outcomes import checked_response
-from ..likelihood.schema import Schema
+from ..likelihood.schema import OutcomeSchema, Schema
+
+Current = Callable[[Floats, Integers], "Rows"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,14 +29,15 @@ class Rows:
     y : array_like, optional
         The responses, in a history. Ordinal ones are numbered from 1.
     groups, inner_groups : array_like, optional
-        Without ids, all rows are of one cluster.
+        Without ids, the new rows and the history are all of one cluster.
     offset, trials, zero_x : array_like, optional
         As in `Outcome`.
     time : array_like, optional
         For a survival outcome, the horizon, or in a history the time of the event or censoring.
         For discrete-time survival, the order of a cluster's rows.
     since : array_like, optional
-        The time until which the subject is known to be free of the event.
+        The time until which the subject is known to be free of the event, if its own row is not
+        in the history.
     current : callable, optional
         For an association by current value, ``current(times, rows)`` gives the other outcome's
         `Rows` at those times, for those rows of these.
@@ -50,15 +54,15 @@ class Rows:
     zero_x: ArrayLike | None = None
     time: ArrayLike | None = None
     since: ArrayLike | None = None
-    current: "Callable[[Floats, Integers], Rows] | None" = None
+    current: "Current | None" = None
 
 
 @dataclass(eq=False, slots=True)
 class Inputs:
     """All that the predictors of some rows depend on, besides the parameters.
 
-    In the rows of a survival outcome `sizes` is the exposure. `start`, if any, makes a row with
-    exposure the whole of a Weibull hazard from then to `time`.
+    A survival outcome's subject is at risk from `start`, or else 0, to `time`. In the rows that
+    `over_time` makes of it `sizes` is the exposure, and only a closed form keeps `start`.
     """
 
     x: Floats
@@ -73,106 +77,124 @@ class Inputs:
     current_offset: Floats | None = None
 
     def take(self, rows: Integers) -> "Inputs":
-        arrays = (getattr(self, name) for name in _FIELDS)
-        return Inputs(*[None if array is None else array.take(rows, axis=0) for array in arrays])  # type: ignore[arg-type]
+        taken: list[Any] = [a if a is None else a.take(rows, axis=0) for a in _arrays_of(self)]
+        return Inputs(*taken)
 
 
-_FIELDS = [field.name for field in fields(Inputs)]
+_arrays_of = attrgetter(*(field.name for field in fields(Inputs)))
 
 
 def _matrix(name: str, given: Any, rows: int | None, count: int) -> Floats:
-    if given is None and rows is not None and count == 1:
-        return np.ones((rows, 1))
     if given is None:
-        raise ValueError(f"the rows need {name}, with {count} columns")
+        if rows is None or count != 1:
+            raise ValueError(f"the rows need {name}, with {count} columns")
+        return np.ones((rows, 1))
     array = finite(name, given)
     if array.ndim == 1:
         array = array[:, None] if count == 1 else array[None]
-    if (
-        array.ndim != 2
-        or array.shape[1] != count
-        or rows not in (None, len(array))
-        or not len(array)
-    ):
+    if array.ndim != 2 or array.shape != (rows or len(array) or 1, count):
         raise ValueError(f"{name} has shape {array.shape}, but needs ({rows or 'rows'}, {count})")
     return array
 
 
-def _design(
-    schema: Schema, name: str, rows: Rows, columns: int, count: int | None = None
-) -> Inputs:
-    own, x = schema.outcomes[name], _matrix("x", rows.x, count, columns)
+def _design(schema: Schema, own: OutcomeSchema, rows: Rows, count: int | None = None) -> Inputs:
+    x = _matrix("x", rows.x, count, len(own.x_names) - len(own.baseline_names))
     inner = 0 if own.association else schema.inner_effects
-    if own.source is not None and rows.z is not None or not inner and rows.inner_z is not None:
-        raise ValueError("these rows have a z or an inner_z that the model does not use")
-    z = _matrix("z", rows.z, len(x), 1 if own.association else len(schema.effects) - inner)
+    outer = 1 if own.association else len(schema.effects) - inner
+    if own.source is not None and rows.z is not None:
+        raise ValueError("these rows get their z through current=; leave it out")
+    z = x if rows.z is x and x.shape[1] == outer else _matrix("z", rows.z, len(x), outer)
     if inner:
         z = np.hstack([z, _matrix("inner_z", rows.inner_z, len(x), inner)])
+    elif rows.inner_z is not None:
+        raise ValueError("this outcome has no inner effects of its own; leave inner_z out")
     if own.has_offset != (rows.offset is not None):
         raise ValueError(
             f"the model has {'an' if own.has_offset else 'no'} offset, and so must the rows"
         )
-    return Inputs(
-        x, z, offset=None if rows.offset is None else by_row("offset", rows.offset, len(x))
-    )
+    offset = None if rows.offset is None else by_row("offset", rows.offset, len(x))
+    return Inputs(x, z, offset=offset)
 
 
-def read_rows(schema: Schema, name: str, rows: Rows, response: bool) -> Inputs:
-    """One row for each given. The current value of a survival outcome is left for `over_time`."""
+def read_rows(schema: Schema, name: str, rows: Rows, history: bool) -> Inputs:
+    """One row for each given. The current value in a hazard waits until its times are known."""
     own = schema.outcomes[name]
-    family, survival = own.family, own.family.support == "events"
+    survival = own.has_event_times
     if survival and own.time_rule is None:
         raise ValueError(
             "a hazard on rows of your own making has no rule for new times; use fit_joint"
         )
-    inputs = _design(schema, name, rows, len(own.x_names) - len(own.baseline_names))
+    inputs = _design(schema, own, rows)
     count = len(inputs.x)
     if own.zero_names or rows.zero_x is not None:
-        family.check_option("zero_probability", True, "zero_x")
+        own.family.check_option("zero_probability", True, "zero_x")
         inputs.zero_x = _matrix("zero_x", rows.zero_x, count, len(own.zero_names))
     if rows.time is not None:
-        inputs.time = by_row("time", rows.time, count)
-    if (survival or own.source is not None) and inputs.time is None:
+        inputs.time = (_times if survival else by_row)("time", rows.time, count)
+    elif survival or own.source is not None:
         raise ValueError(f"the rows of {name or 'this model'} need time")
-    if survival and inputs.time is not None:
-        require(inputs.time >= 0, "time", inputs.time, "it cannot be negative")
+    if rows.since is not None:
+        if history or not survival:
+            raise ValueError("since belongs to the new rows of a survival outcome; leave it out")
+        inputs.start = _times("since", rows.since, count)
     if (rows.current is None) != (own.source is None):
         raise ValueError(
             "the rows need current= if, and only if, the association is by current value"
         )
-    if own.source is not None and not survival:
-        add_current_value(schema, name, rows, inputs, np.arange(count))
-    if response:
-        if rows.y is None:
-            raise ValueError("the rows of a history need y")
-        y = by_row("y", rows.y, count)
-        inputs.y, inputs.sizes = checked_response(family, y, rows.trials, 1.0 if survival else None)
-        if own.categories:
-            require(y <= own.categories, "y", y, f"there are only {own.categories} categories")
+    if rows.current is not None and not survival:
+        add_current_value(schema, name, rows.current, inputs, np.arange(count))
+    if history:
+        _add_response(own, rows, inputs)
     elif rows.trials is not None:
-        inputs.sizes = checked_response(family, np.zeros(count), rows.trials)[1]
+        inputs.sizes = checked_response(own.family, np.zeros(count), rows.trials)[1]
     return inputs
 
 
+def _times(name: str, given: ArrayLike, count: int) -> Floats:
+    if isinstance(given, float) and 0 <= given < np.inf:  # as a service gives it, and quick
+        return np.array([given]).repeat(count)
+    times = by_row(name, given, count)
+    require(times >= 0, name, times, "it cannot be negative")
+    return times
+
+
+def _add_response(own: OutcomeSchema, rows: Rows, inputs: Inputs) -> None:
+    if rows.y is None:
+        raise ValueError("the rows of a history need y")
+    exposure = 1.0 if own.has_event_times else None
+    y, inputs.sizes = checked_response(own.family, rows.y, rows.trials, exposure)
+    if len(y) != len(inputs.x):
+        raise ValueError(f"y has {len(y)} entries, but x has {len(inputs.x)} rows")
+    if own.categories:
+        require(y <= own.categories, "y", y, f"there are only {own.categories} categories")
+    if exposure and inputs.time is not None:
+        require((inputs.time > 0) | (y == 0), "time", inputs.time, "an event must come after 0")
+    inputs.y = y
+
+
 def add_current_value(
-    schema: Schema, name: str, rows: Rows, inputs: Inputs, owners: Integers
+    schema: Schema, name: str, current: Current, inputs: Inputs, sources: Integers
 ) -> None:
+    """`sources` has, for each row of the inputs, its row among those that the user gave."""
     source = schema.outcomes[name].source
     assert source is not None
-    assert rows.current is not None
     assert inputs.time is not None
-    columns = len(schema.outcomes[source].x_names)
-    current = _design(schema, source, rows.current(inputs.time, owners), columns, len(owners))
-    inputs.z, inputs.current_x, inputs.current_offset = current.z, current.x, current.offset
+    rows = current(inputs.time, sources)
+    if not isinstance(rows, Rows):
+        raise TypeError(f"current must return quadmix.Rows, not {type(rows).__name__}")
+    found = _design(schema, schema.outcomes[source], rows, len(sources))
+    inputs.z, inputs.current_x, inputs.current_offset = found.z, found.x, found.offset
 
 
-def over_time(
-    subjects: Inputs, rule: TimeRule, start: Floats, closed_form: bool
-) -> tuple[Inputs, Integers]:
-    """Rows of the hazard from `start` to each subject's time, and at any event; and their subjects."""
+def over_time(subjects: Inputs, rule: TimeRule | None) -> tuple[Inputs, Integers]:
+    """Rows of the hazard while each subject is at risk, and at any event; and their subjects.
+
+    Without a rule, one row stands for the whole of a subject's Weibull hazard.
+    """
     end = subjects.time
     assert end is not None
-    if closed_form:
+    start = np.zeros(len(end)) if subjects.start is None else subjects.start
+    if rule is None:
         owners, times, weights = np.arange(len(end)), end, np.ones(len(end))
     else:
         owners, times, weights = rule.points(start, end)
@@ -182,9 +204,8 @@ def over_time(
         owners, times = np.concatenate([owners, events]), np.concatenate([times, end[events]])
         y, weights = np.r_[y, np.ones(len(events))], np.r_[weights, np.zeros(len(events))]
     offset = None if subjects.offset is None else subjects.offset[owners]
-    x = subjects.x.take(owners, axis=0)
-    if rule.knots:
+    x, z = subjects.x.take(owners, axis=0), subjects.z.take(owners, axis=0)
+    if rule is not None and rule.knots:
         x = np.hstack([x, rule.baseline(times)])
-    inputs = Inputs(x, subjects.z.take(owners, axis=0), y, weights, offset, time=times)
-    inputs.start = start[owners] if closed_form else None
-    return inputs, owners
+    kept_start = start[owners] if rule is None else None
+    return Inputs(x, z, y, weights, offset, time=times, start=kept_start), owners

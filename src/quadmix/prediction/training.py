@@ -1,7 +1,5 @@
 """A model's own rows, as a cohort to predict from."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from .._checks import Floats
@@ -9,7 +7,7 @@ from ..likelihood.likelihood import Likelihood
 from ..likelihood.nested import NestedIntegrator
 from ..likelihood.outcomes import Outcome
 from .cohort import Cohort, Subjects
-from .rows import Inputs, Rows
+from .rows import Inputs
 
 
 def _inputs(outcome: Outcome) -> Inputs:
@@ -31,24 +29,16 @@ def _inputs(outcome: Outcome) -> Inputs:
     return inputs
 
 
-def training_cohort(
-    model: Likelihood, shapes: Mapping[str, float | None], name: str, observed: bool = True
-) -> tuple[Cohort, Subjects]:
-    """The cohort, and one outcome's rows in the order in which they were given."""
-    integrator, outcomes = model._integrator, model._layout.outcomes
+def training_cohort(model: Likelihood, name: str) -> Cohort:
+    """It has observed every row, and its new rows are one outcome's, in the order given."""
+    integrator, outcomes, firsts = model._integrator, model._layout.outcomes, None
     if isinstance(integrator, NestedIntegrator):
-        assert model.inner_groups is not None
-        cohort = Cohort(model._layout.schema, shapes, model.inner_groups, integrator.firsts)
-        integrator = integrator.inner
-    else:
-        cohort = Cohort(model._layout.schema, shapes, model.groups, None)
+        firsts, integrator = integrator.firsts, integrator.inner
     starts = dict(zip(outcomes, integrator.starts, strict=True))
-    if observed:
-        cohort.histories = [
-            (own, _inputs(outcome), starts[own]) for own, outcome in outcomes.items()
-        ]
-    inputs, order = _inputs(outcomes[name]), outcomes[name].clusters.order
-    clusters = np.repeat(np.arange(len(cohort.labels)), np.diff(starts[name]))
-    if order is not None:
-        inputs, clusters = inputs.take(np.argsort(order)), clusters[np.argsort(order)]
-    return cohort, Subjects(name, Rows(inputs.x), inputs, clusters)
+    sorted_inputs = {own: _inputs(outcome) for own, outcome in outcomes.items()}
+    clusters = np.repeat(np.arange(integrator.clusters), np.diff(starts[name]))
+    new = Subjects(name, sorted_inputs[name], clusters, np.arange(len(clusters)))
+    if (order := outcomes[name].clusters.order) is not None:
+        new = new.take(np.argsort(order))
+    observed = [(own, sorted_inputs[own], starts[own]) for own in outcomes]
+    return Cohort(model._layout.schema, {}, model.groups, firsts, [new], [], observed)

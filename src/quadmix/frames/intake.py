@@ -1,0 +1,115 @@
+"""From data frames to the rows that a prediction takes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._checks import Floats
+from ..prediction.intake import ByOutcome, Intake, Needs, unknown_past
+from ..prediction.predictor import Predictor
+from ..prediction.rows import Rows
+from .columns import Table, column_names_of
+from .readers import Reader
+from .trajectories import covariates_of, trajectory
+
+
+class FrameIntake(Intake):
+    def __init__(
+        self, predictor: Predictor, readers: Mapping[str, Reader], kept: Mapping[str, Table]
+    ) -> None:
+        super().__init__(predictor)
+        self.readers, self.kept = readers, kept
+
+    def as_response(self, name: str, draws: Floats) -> Any:
+        return self.readers[name].coding.decode(draws, self.readers[name].family)
+
+    def in_place(self, name: str, values: Floats) -> Floats:
+        return self.kept[name].in_place(values, np.nan) if name in self.kept else values
+
+    def as_rows(
+        self, new: ByOutcome, history: ByOutcome, needs: Needs
+    ) -> tuple[dict[str, Rows], dict[str, Rows]]:
+        for data in (*new.values(), *history.values()):
+            if isinstance(data, Rows):
+                return super().as_rows(new, history, needs)
+        # The visits' times show until when a subject was there.
+        clocks = [self.readers[name].time for name in needs.survival]
+        before = {
+            name: self._read(name, data, True, Needs(ids=True), clocks)
+            for name, data in history.items()
+            if _has_rows(data)
+        }
+        needs = needs._replace(ids=needs.ids or bool(before))
+        after = {name: self._read(name, data, False, needs, []) for name, data in new.items()}
+        past = {name: table for name, (table, _) in before.items()}
+        for name, (table, arrays) in (*before.items(), *after.items()):
+            source, time = self.schema.outcomes[name].source, self.readers[name].time
+            if source is not None and time is not None:
+                arrays["current"] = trajectory(self.readers[source], time, table, past.get(source))
+        for name in needs.survival if past else ():
+            own, (table, arrays) = self.schema.outcomes[name], after[name]
+            from_zero = name in history and history[name] is None
+            if own.has_event_times and own.association and not from_zero:
+                arrays["since"] = self._last_visits(name, table, past)
+            elif self.lacks_own_history(name, history):
+                raise _unknown_past(name)
+        return (
+            {name: Rows(**arrays) for name, (_, arrays) in after.items()},
+            {name: Rows(**arrays) for name, (_, arrays) in before.items()},
+        )
+
+    def _read(
+        self, name: str, data: Any, history: bool, needs: Needs, clocks: list[str | None]
+    ) -> tuple[Table, dict[str, Any]]:
+        reader, own = self.readers[name], self.schema.outcomes[name]
+        optional = [clock for clock in clocks if clock and reader.effects]
+        if own.source is not None and reader.time is not None:
+            optional += covariates_of(self.readers[own.source], reader.time)
+        available = column_names_of(data)
+        extra = [column for column in optional if column in available]
+        if (time := self._time_column(name, needs)) is not None:
+            extra.append(time)
+        table, arrays = reader.read(data, history, needs.ids, needs.trials, extra)
+        if time is not None:
+            arrays["time"] = table.numbers(time)
+        return table, arrays
+
+    def _time_column(self, name: str, needs: Needs) -> str | None:
+        """That of a discrete-time outcome, for its current value or the order of its rows."""
+        own, named = self.schema.outcomes[name], self.readers[name].time
+        if own.has_event_times:
+            return None
+        if own.source is None:
+            return (needs.time or named) if name in needs.survival else None
+        if needs.time not in (None, named):
+            raise ValueError(f"the time of {name!r} is {named!r}, not {needs.time!r}; leave it out")
+        return named
+
+    def _last_visits(self, name: str, table: Table, past: Mapping[str, Table]) -> Floats:
+        """Whoever came to a visit was free of the event until then; 0 if its own row says more."""
+        reader, last = self.readers[name], np.zeros(len(table.rows))
+        visited, timed, recorded = np.zeros((3, len(last)), dtype=bool)
+        for other, rows in past.items():
+            own, theirs, count = reader.match_rows(table, rows)
+            present = np.bincount(theirs, minlength=count)[own] > 0
+            if other == name:
+                recorded = present
+            elif reader.time is not None and reader.time in rows.columns:
+                latest = np.zeros(count)
+                np.maximum.at(latest, theirs, rows.numbers(reader.time))
+                last, timed = np.maximum(last, latest[own]), timed | present
+            else:
+                visited |= present
+        if (visited & ~timed & ~recorded).any():
+            raise _unknown_past(name)
+        return np.where(recorded, 0.0, last)
+
+
+def _unknown_past(name: str) -> ValueError:
+    return unknown_past(name, "fit its Submodel with time=, the time column of the visits")
+
+
+def _has_rows(data: Any) -> bool:
+    names = [] if data is None else column_names_of(data)
+    return bool(names) and len(data[names[0]]) > 0
