@@ -8,15 +8,19 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
+from scipy.special import kolmogi, ndtri
 
-from ._checks import one_of, real_number, vector
+from ._checks import Floats, one_of, vector
 from .estimation.sensitivity import Sensitivity
 from .likelihood.results import OrderStudy
 from .prediction.fit import Fit
+from .prediction.intervals import tail_of
 
 __all__ = ["order_study", "random_effects", "residuals", "sensitivity", "survival", "trajectory"]
+
+_MOST_LABELS = 30
 
 
 def _axes(ax: Axes | None, x_label: str, y_label: str) -> Axes:
@@ -28,13 +32,12 @@ def _axes(ax: Axes | None, x_label: str, y_label: str) -> Axes:
     return ax
 
 
-def _band(ax: Axes, x: Any, line: Any, lower: Any, upper: Any, labels: tuple[str, str]) -> None:
+def _band(ax: Axes, x: ArrayLike, rows: Floats, labels: tuple[str, str], style: str = "-") -> None:
+    """`rows` has the line, the lower limit and the upper one at each x."""
     order = np.argsort(x, kind="stable")
-    x, line, lower, upper = (np.asarray(each)[order] for each in (x, line, lower, upper))
-    (drawn,) = ax.plot(x, line, label=labels[0])
-    ax.fill_between(
-        x, lower, upper, color=drawn.get_color(), alpha=0.2, linewidth=0, label=labels[1]
-    )
+    x, (line, lower, upper) = np.asarray(x)[order], rows[order].T
+    colour = ax.plot(x, line, style, markersize=4, label=labels[0])[0].get_color()
+    ax.fill_between(x, lower, upper, color=colour, alpha=0.2, linewidth=0, label=labels[1])
 
 
 def order_study(study: OrderStudy, *, ax: Axes | None = None) -> Axes:
@@ -48,6 +51,7 @@ def order_study(study: OrderStudy, *, ax: Axes | None = None) -> Axes:
         "s-",
         label="worst cluster",
     )
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.axhline(floor, color="grey", linestyle=":", label="error of the automatic rule")
     ax.legend()
     return ax
@@ -58,20 +62,19 @@ def random_effects(
 ) -> Axes:
     """One effect in each cluster, in rising order: its posterior mean, plus or minus z SDs."""
     name = fit.effect_names[0] if effect is None else one_of("effect", effect, fit.effect_names)
-    table = fit.random_effects()
-    if ("mean", name) not in table:
-        table = fit.random_effects("inner")
-    table = table.sort_values([("mean", name)])
-    half = ndtri(0.5 + real_number("level", level, 0.01, 1 - 1e-9) / 2) * table["sd", name]
+    inner = fit.effect_names.index(name) >= len(fit.effect_names) - fit._record.schema.inner_effects
+    table = fit.random_effects("inner" if inner else "outer")
+    table = table.iloc[np.argsort(table["mean", name].to_numpy(), kind="stable")]
+    half = -ndtri(tail_of(level)) * table["sd", name]
     means, ranks = table["mean", name], np.arange(len(table))
     ax = _axes(ax, f"{name}: posterior mean and {100 * level:g}% interval", "cluster")
     ax.hlines(ranks, means - half, means + half, alpha=0.5, linewidth=min(1.5, 200 / len(ranks)))
     ax.plot(means, ranks, ".", markersize=6 if len(ranks) < 100 else 2)
     ax.axvline(0, color="grey", linestyle=":")
-    labelled = len(ranks) <= 30
-    ax.set_yticks(
-        ranks[: len(ranks) * labelled], list(map(str, table.index)) * labelled, parse_math=False
-    )
+    if len(ranks) <= _MOST_LABELS:
+        ax.set_yticks(ranks, [str(label) for label in table.index], parse_math=False)
+    else:
+        ax.set_ylabel("cluster, by rank")
     return ax
 
 
@@ -82,9 +85,13 @@ def _predicted(
     found = fit.predict_interval(new, history, of="cluster", **options)
     if found.estimate.ndim > 1:
         raise ValueError("an ordinal outcome has a curve for each category; plot kind='link'")
-    ax, times = _axes(ax, column, label), vector(column, new[column], len(found.estimate), "row")
-    labels = "prediction", f"{100 * options['level']:g}% interval"
-    _band(ax, times, found.estimate, found.lower, found.upper, labels)
+    times = vector(column, new[column], len(found.estimate), "row")
+    if len(np.unique(times)) < len(times):
+        raise ValueError(f"new repeats a value of {column!r}; plot one subject's rows at a time")
+    ax, rows = _axes(ax, column, label), np.column_stack([found.estimate, found.lower, found.upper])
+    labels = "prediction", f"{100 * options['level']:g}% of such subjects"
+    # A discrete-time survival exists only at its rows, so mark those.
+    _band(ax, times, rows, labels, "o-" if options.get("time") else "-")
     return ax, times
 
 
@@ -144,23 +151,13 @@ def sensitivity(
     """An estimate and its Wald interval against the first of the held values that varies."""
     one_of("parameter", parameter, result.original.names)
     first = result.held[0]
-    held = next(
-        (name for name in first if any(each[name] != first[name] for each in result.held)),
-        next(iter(first)),
-    )
-    estimates = [fit.estimates[parameter] if fit.converged else np.nan for fit in result.fits]
-    intervals = [
-        fit.confint(parameter, level=level)[parameter] if fit.converged else (np.nan,) * 2
-        for fit in result.fits
-    ]
-    ax = _axes(ax, f"{held}, held fixed", parameter)
-    _band(
-        ax,
-        [each[held] for each in result.held],
-        estimates,
-        *np.transpose(intervals),
-        ("estimate", f"{100 * level:g}% interval"),
-    )
+    varying = [name for name in first if any(each[name] != first[name] for each in result.held)]
+    held, rows = (varying or list(first))[0], np.full((len(result.fits), 3), np.nan)
+    for row, fit in zip(rows, result.fits, strict=True):
+        if fit.converged:
+            row[:] = fit.estimates[parameter], *fit.confint(parameter, level=level)[parameter]
+    ax, values = _axes(ax, f"{held}, held fixed", parameter), [each[held] for each in result.held]
+    _band(ax, values, rows, ("estimate", f"{100 * level:g}% interval"), "o-")
     if held in result.original.names:
         original = result.original.estimates
         ax.plot(original[held], original[parameter], "o", color="black", label="the fit itself")
@@ -171,11 +168,16 @@ def sensitivity(
 def residuals(
     fit: Fit, *, submodel: str | None = None, rng: Any = 0, ax: Axes | None = None
 ) -> Axes:
-    """Simulated quantile residuals against uniform quantiles; a good model follows the line."""
+    """Simulated quantile residuals against uniform quantiles, with the line's slope taken out.
+
+    Under a correct model the whole curve stays within the band about 95% of the time, or more.
+    """
     found = fit.residuals(submodel=submodel, rng=rng)
     found = np.sort(found[~np.isnan(found)])
-    ax = _axes(ax, "uniform quantile", "simulated quantile residual")
-    ax.plot((np.arange(len(found)) + 0.5) / len(found), found, ".", markersize=3)
-    ax.axline((0, 0), (1, 1), color="grey", linestyle=":")
-    ax.set_aspect("equal")
+    uniform, half = (np.arange(len(found)) + 0.5) / len(found), kolmogi(0.05) / len(found) ** 0.5
+    ax = _axes(ax, "uniform quantile", "quantile residual less the uniform one")
+    ax.axhspan(-half, half, color="grey", alpha=0.2, linewidth=0, label="95% Kolmogorov band")
+    ax.axhline(0, color="grey", linestyle=":")
+    ax.plot(uniform, found - uniform, label="residuals")
+    ax.legend()
     return ax

@@ -102,7 +102,15 @@ def spline_trend(person, t):
     return np.column_stack([np.ones(len(t)), basis])
 
 
-TRENDS = {"t + t:arm": linear_trend, "bs(t, knots=[0.3], upper_bound=6)": spline_trend}
+def broken_trend(person, t):
+    return np.column_stack([np.ones(len(t)), abs(t - 0.3), np.sqrt(t) > 1.2])
+
+
+TRENDS = {
+    "t + t:arm": linear_trend,
+    "bs(t, knots=[0.3], upper_bound=6)": spline_trend,
+    "abs(t - 0.3) + I(sqrt(t) > 1.2)": broken_trend,
+}
 
 
 class TrialOracle:
@@ -122,7 +130,7 @@ class TrialOracle:
             level = self.event.coef["Intercept"] + np.log(person.dose)
             return level + log_baseline(self.event, times, self.knots) + self.event.alpha * current
 
-        logs += log_survival(log_hazard, time, [0.3, *self.knots])
+        logs += log_survival(log_hazard, time, [0.3, 1.44, *self.knots])
         return special.logsumexp(logs + log_hazard(np.array([time]))[:, 0] if died else logs)
 
 
@@ -281,9 +289,10 @@ def test_a_sensitivity_analysis_checks_the_integral_over_time():
     assert refit.n_rows == len(visits) + len(people)
 
 
-def test_a_jump_in_the_current_value_is_not_passed_off_as_converged():
+def test_a_jump_at_each_subjects_own_time_is_not_passed_off_as_converged():
+    visits, formula = VISITS.merge(PATIENTS), "log_bili ~ I(year > 2 + trt) + (1 | id)"
     with pytest.warns(qm.ConvergenceWarning, match="smooth function of time"):
-        joint_fit(VISITS, "log_bili ~ I(year > 3) + (1 | id)", DEATH, PATIENTS, **CURRENT)
+        joint_fit(visits, formula, DEATH, PATIENTS, **CURRENT)
 
 
 def test_a_weight_of_two_is_a_copy():

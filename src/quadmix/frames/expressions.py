@@ -109,11 +109,14 @@ class Node:
     value: Any = None
     options: tuple[tuple[str, Any], ...] = ()
 
-    def columns(self) -> Iterator[str]:
-        if self.operation == "column":
-            yield self.value
+    def walk(self) -> Iterator[Node]:
+        """This node, then those below it."""
+        yield self
         for operand in self.operands:
-            yield from operand.columns()
+            yield from operand.walk()
+
+    def columns(self) -> Iterator[str]:
+        return (node.value for node in self.walk() if node.operation == "column")
 
 
 @dataclass(frozen=True)

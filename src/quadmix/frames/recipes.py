@@ -105,7 +105,7 @@ class ModelRecipe:
                 continue
             problem = (
                 f"the hazard's integral over time has an error of about {error:.2g}; the current "
-                "value must be a smooth function of time"
+                "value must be a smooth function of time, but for jumps and bends that all share"
             )
             findings = replace(record.findings, problem=problem)
             record = replace(record, findings=findings, time_error=error)

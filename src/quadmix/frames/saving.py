@@ -1,32 +1,28 @@
 """What a saved fit holds of its formulas: their text, and what they learned in training."""
 
+import copy
 import itertools
 import operator
-from collections.abc import Iterator
 from typing import Any
+
+import numpy as np
 
 from ..likelihood.schema import OutcomeSchema, Schema
 from ..prediction.saving import expect, fields_of, typed
 from .design import predictors_of
 from .encoder import ACCEPTED_KINDS, Encoder, Factor, Layout
-from .expressions import Node
+from .expressions import MAX_BASIS_SIZE, Node
 from .formula import parse_formula
 from .readers import Reader
 from .responses import Coding
-from .variables import STATEFUL
+from .variables import STATEFUL, transformed
 
 
 def _nodes(formula: str, zero_formula: str | None) -> list[Node]:
     """Every node of a formula, in an order that its text alone decides."""
-
-    def walk(node: Node) -> Iterator[Node]:
-        yield node
-        for operand in node.operands:
-            yield from walk(operand)
-
     parsed = parse_formula(formula)
     expressions = [parsed.response, *predictors_of(formula, zero_formula), *parsed.offsets]
-    return [node for expression in expressions for node in walk(expression.root)]
+    return [node for expression in expressions for node in expression.root.walk()]
 
 
 def reader_fields(reader: Reader) -> dict[str, Any]:
@@ -57,6 +53,7 @@ def reader_fields(reader: Reader) -> dict[str, Any]:
 def rebuild_readers(saved: dict[str, Any], schema: Schema) -> dict[str, Reader]:
     readers = {name: _rebuild_reader(saved[name], own) for name, own in schema.outcomes.items()}
     effects, inner = len(schema.effects), schema.inner_effects
+    expect(len({reader.levels for reader in readers.values()}) == 1, "the id columns")
     for name, reader in readers.items():
         own, places = schema.outcomes[name], reader.effects
         expect((reader.split, reader.effect_count) == (effects - inner, effects), "the effects")
@@ -69,6 +66,15 @@ def rebuild_readers(saved: dict[str, Any], schema: Schema) -> dict[str, Reader]:
     return readers
 
 
+def _width(node: Node, state: dict[str, Any]) -> int:
+    """The columns of a transform, tried once: from a partial state it would learn from new rows."""
+    expect(len(state.get("knots", ())) <= 4 * MAX_BASIS_SIZE, "the knots")
+    tried = copy.deepcopy(state)
+    result = transformed(node, np.full(2, float(state.get("lower_bound", 0))), tried)
+    expect(tried.keys() == state.keys(), "the transforms")
+    return result.size // 2
+
+
 def _rebuild_reader(saved: dict[str, Any], outcome: OutcomeSchema) -> Reader:
     texts = saved["formula"], saved["zero_formula"]
     nodes, predictors, parts = _nodes(*texts), predictors_of(*texts), saved["encoder"]
@@ -76,9 +82,9 @@ def _rebuild_reader(saved: dict[str, Any], outcome: OutcomeSchema) -> Reader:
     levels = {predictors[k]: tuple(own) for k, own in parts["levels"].items()}
     states = {nodes[k]: dict(state) for k, state in parts["states"].items()}
     response_states = {nodes[k]: dict(state) for k, state in saved["response_states"].items()}
-    # Without its state, a transform would silently learn another from the new rows.
     stateful = {node for node in nodes if node.operation in STATEFUL}
     expect(stateful == {*states, *response_states}, "the transforms")
+    widths = {node: _width(node, state) for node, state in (states | response_states).items()}
 
     def layout(columns: Any) -> Layout:
         return tuple(
@@ -101,13 +107,12 @@ def _rebuild_reader(saved: dict[str, Any], outcome: OutcomeSchema) -> Reader:
     used = {name for each in (*predictors, *parsed.offsets) for name in each.root.columns()}
     expect(encoder.kinds.keys() == used, "the columns")
     expect(set(encoder.kinds.values()) <= ACCEPTED_KINDS.keys(), "the columns")
-    for factor in itertools.chain(*encoder.x, *encoder.z, *(encoder.zero_x or ())):
-        root = factor.expression.root
-        labelled = root.operation == "column" and encoder.kinds[root.value] in (
-            "text",
-            "categorical",
-        )
-        expect((labelled or root.operation == "C") == (factor.expression in levels), "the levels")
+    for each, position, _ in itertools.chain(*encoder.x, *encoder.z, *(encoder.zero_x or ())):
+        root = each.root
+        labelled = root.operation == "C" or encoder.kinds.get(root.value) in ("text", "categorical")
+        expect(labelled == (each in levels), "the levels")
+        width = len(levels[each]) if labelled else widths.get(root, 1)
+        expect(0 <= position < width, "the columns")
     coding = typed(Coding, {"levels": saved["coding"]})
     rebuilt = {"encoder": encoder, "coding": coding, "response_states": response_states}
     return typed(Reader, saved, family=outcome.family, **rebuilt)

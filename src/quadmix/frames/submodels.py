@@ -16,7 +16,7 @@ from .parts import Part, family_of
 from .readers import Reader
 from .recipes import ModelRecipe, OutcomeRecipe
 from .specification import Submodel
-from .trajectories import covariates_of, trajectory
+from .trajectories import covariates_of, kinks, trajectory
 
 _PANEL_NODES = 10  # between two knots, where one panel over all of time has more
 
@@ -141,14 +141,13 @@ class Assembly:
             )
 
     def _time_rule(self, part: Part) -> TimeRule | None:
-        source = self.sources.get(part.name)
-        if part.family.support != "events" or not (part.knots or source):
+        source, times = self.sources.get(part.name), part.design.response.times
+        if times is None or not (part.knots or source):
             return None
         breaks = set(part.knots)
-        if source is not None:  # a spline in time has kinks at its knots too
-            for node, state in self.readers[source].encoder.states.items():
-                if node.operands[0].value == part.submodel.time:
-                    breaks.update(float(knot) for knot in state.get("knots", ()) if knot > 0)
+        if source is not None and (time := part.submodel.time) is not None:
+            last = max(times.max(), self.parts[source].design.table.numbers(time).max())
+            breaks |= kinks(self.readers[source], time, last)
         if not breaks:
             return TimeRule()
         power = 1.0 if part.knots else TimeRule.power

@@ -116,7 +116,7 @@ class Evaluator:
         if options.get("extrapolation", "raise" if node.operation == "bs" else None) == "raise":
             self._require_within_bounds(values, {**options, **state}, name)
         try:
-            result = STATEFUL[node.operation](values, **options, _state=state)
+            result = transformed(node, values, state)
         except ValueError as error:
             raise ValueError(f"Cannot compute {name}: {error}") from None
         if self.training:
@@ -126,7 +126,7 @@ class Evaluator:
                     f"and {state['upper_bound']}. Move them, or set lower_bound and upper_bound."
                 )
             self.states[node] = state
-        return np.array(list(result.values())).T if isinstance(result, dict) else np.asarray(result)
+        return result
 
     def _require_within_bounds(self, values: Floats, bounds: Mapping[str, Any], name: str) -> None:
         low, high = bounds.get("lower_bound", -np.inf), bounds.get("upper_bound", np.inf)
@@ -167,6 +167,12 @@ class Evaluator:
                 f"{expression.name}: {_listed(list(levels))}. Recode or remove that row."
             )
         return Categories(codes, levels, column.ordered or "levels" in options)
+
+
+def transformed(node: Node, values: Floats, state: dict[str, Any]) -> Floats:
+    """A vector, or the columns of a basis. What the state lacks is learned, and added to it."""
+    result = STATEFUL[node.operation](values, **dict(node.options), _state=state)
+    return np.array(list(result.values())).T if isinstance(result, dict) else np.asarray(result)
 
 
 def _choose_levels(labels: list[Any], options: dict[str, Any], name: str) -> tuple[Any, ...]:
