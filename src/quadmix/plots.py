@@ -179,5 +179,6 @@ def residuals(
     ax.axhspan(-half, half, color="grey", alpha=0.2, linewidth=0, label="95% Kolmogorov band")
     ax.axhline(0, color="grey", linestyle=":")
     ax.plot(uniform, found - uniform, label="residuals")
+    ax.margins(y=0.2)
     ax.legend()
     return ax

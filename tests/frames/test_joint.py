@@ -234,6 +234,7 @@ def test_three_submodels_of_mixed_families():
     )
     assert fit.converged
     assert fit.effect_names == ("count.Intercept", "grade.Intercept")
+    assert "Ids found only here: 3; only in count: 5" in str(fit.summary())
     u = np.stack(np.meshgrid(*[np.arange(-6, 6, 0.12)] * 2), -1).reshape(-1, 2)
     b = u @ np.linalg.cholesky(fit.random_cov).T
     logs = np.tile(stats.norm.logpdf(u).sum(axis=1) + 2 * np.log(0.12), (60, 1))

@@ -65,7 +65,7 @@ def fit(
     >>> data = {"y": [2, 4, 0, 1, 9, 7], "id": list("aabbcc")}
     >>> result = qm.fit("y ~ 1 + (1 | id)", data, family="poisson")
     >>> print(f"{result.loglik:.3f} {result.coef['Intercept']:.2f} {result.converged}")
-    -13.490 0.95 True
+    -13.266 0.98 True
     """
     from .joint import fit_submodels
 

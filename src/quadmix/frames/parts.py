@@ -40,8 +40,9 @@ class Part:
             if isinstance(self.family, SplineHazard):
                 inner = _inner_knots(submodel.baseline_knots, times[self.y == 1], times.max())
                 self.knots = (*inner.tolist(), float(times.max()))
+        self.notes = self._describe()  # lines for the summary
 
-    def notes(self) -> list[str]:
+    def _describe(self) -> list[str]:
         own, dropped = self.submodel, self.design.table.dropped
         notes = [f"Formula: {own.formula}"]
         if levels := self.coding.note(self.family):

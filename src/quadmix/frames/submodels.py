@@ -128,11 +128,16 @@ class Assembly:
     def _check_ids(self, part: Part) -> None:
         table = part.design.table
         own, theirs, count = self.readers[part.name].match_rows(table, self.first.design.table)
-        if not np.bincount(theirs, minlength=count)[own].any():
+        tally, visits = (np.bincount(codes, minlength=count) for codes in (own, theirs))
+        if not visits[own].any():
             raise ValueError(
                 f"{part.name!r} and {self.first.name!r} have no id in common; check those columns"
             )
-        tally = np.bincount(own)
+        here, there = np.count_nonzero(visits == 0), np.count_nonzero(tally == 0)
+        if here or there:  # which may be right, or else ids that are spelled in two ways
+            part.notes.append(
+                f"Ids found only here: {here:,}; only in {self.first.name}: {there:,}"
+            )
         if part.family.support == "events" and part.submodel.association and tally.max() > 1:
             one, other = table.rows[own == tally.argmax()][:2]
             raise ValueError(
@@ -215,7 +220,7 @@ class Assembly:
             "rows": rows,
             "sample_size": sample_size,
             "dropped": sum(part.design.table.dropped for part in self.parts.values()),
-            "notes": {name: part.notes() for name, part in self.parts.items()},
+            "notes": {name: part.notes for name, part in self.parts.items()},
         }
 
 

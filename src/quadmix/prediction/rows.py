@@ -16,7 +16,7 @@ from ..likelihood.schema import OutcomeSchema, Schema
 Current = Callable[[Floats, Integers], "Rows"]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Rows:
     """Rows of one outcome as arrays, for prediction without a data frame.
 
@@ -77,11 +77,16 @@ class Inputs:
     current_offset: Floats | None = None
 
     def take(self, rows: Integers) -> "Inputs":
-        taken: list[Any] = [a if a is None else a.take(rows, axis=0) for a in _arrays_of(self)]
+        taken: list[Any] = [a if a is None else _take(a, rows) for a in _arrays_of(self)]
         return Inputs(*taken)
 
 
 _arrays_of = attrgetter(*(field.name for field in fields(Inputs)))
+
+
+def _take(array: Floats, rows: Integers) -> Floats:
+    # take is several times the faster, but would first copy the whole of a column-major matrix.
+    return array.take(rows, axis=0) if array.flags.c_contiguous else array[rows]
 
 
 def _matrix(name: str, given: Any, rows: int | None, count: int) -> Floats:
