@@ -10,7 +10,8 @@ import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, reduce
+from operator import getitem
 
 import numpy as np
 import pandas as pd
@@ -170,6 +171,29 @@ def test_a_formula_in_a_file_is_never_run(path):
     with pytest.raises(ValueError, match=r"open\(\) is not one of the functions"):
         qm.load(path)
     assert not marker.exists()
+
+
+@pytest.mark.parametrize(
+    ("keys", "value"),
+    [
+        ("record.findings.vector", {"$array": [[2], [1, 2]]}),
+        ("record.schema.inner_effects", 2),
+        ("record.schema.outcomes.1.1.time_rule.nodes", 10**9),
+        ("record.schema.outcomes.1.1.categories", 10**9),
+        ("formulas.outcome.encoder.levels", {}),
+        ("formulas.outcome.encoder.states", {}),
+        ("formulas.outcome.encoder.states.$pairs.0.1", {}),
+        ("formulas.outcome.encoder.x.1.0.1", 7),
+        ("formulas.event.levels", [["year"]]),
+    ],
+)
+def test_content_that_does_not_hang_together_is_refused_on_loading(keys, value, path):
+    document = json.loads((KEPT / "version_1.json").read_text())
+    *parents, last = (int(key) if key.isdigit() else key for key in keys.split("."))
+    reduce(getitem, parents, document["content"])[last] = value
+    write_with_checksum(document, path)
+    with pytest.raises(ValueError, match="is damaged"):
+        qm.load(path)
 
 
 def places_in(value):

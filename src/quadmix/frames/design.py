@@ -39,6 +39,8 @@ class Response:
         For ``Surv(time, event)``, whose events are the values.
     states : mapping
         Of any transform such as ``scale(y)``.
+    labelled : bool
+        Whether it is text or categorical, and so cannot be taken as numbers.
     """
 
     name: str
@@ -48,6 +50,7 @@ class Response:
     ordered: bool = False
     times: Floats | None = None
     states: Mapping[Node, Mapping[str, Any]] = field(default_factory=dict)
+    labelled: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,12 +220,12 @@ def read_response(expression: Expression, evaluator: Evaluator) -> Response:
         return Response(name, evaluator.numbers(root, name))
     variable = evaluator.variable(expression)
     if isinstance(variable, Categories):
-        values, levels, ordered = variable.codes, variable.levels, variable.ordered
-    elif variable[0].dtype.kind == "b":
-        values, levels, ordered = variable[0], (False, True), True
-    else:
-        return Response(name, variable[0].copy(), states=states)
-    return Response(name, values.astype(np.float64), None, levels, ordered, states=states)
+        codes, levels = variable.codes.astype(np.float64), variable.levels
+        return Response(name, codes, None, levels, variable.ordered, states=states, labelled=True)
+    (values,) = variable
+    if values.dtype.kind == "b":
+        return Response(name, values.astype(np.float64), None, (False, True), True, states=states)
+    return Response(name, values.copy(), states=states)
 
 
 def _correlated_blocks(

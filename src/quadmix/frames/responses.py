@@ -31,7 +31,7 @@ class Coding:
         if family.support == "categories" and self.levels is not None:
             codes = np.searchsorted(self.levels, y) if response.levels is None else y
             y = np.add(codes, 1, dtype=np.float64)
-        elif self.levels is None and response.levels not in (None, (False, True)):
+        elif self.levels is None and response.labelled and response.levels:
             raise TypeError(
                 f"the {family.name} response {response.name} must be numeric, but holds values "
                 f"such as {response.levels[0]!r}; convert it"
