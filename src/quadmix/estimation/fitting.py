@@ -1,6 +1,7 @@
 """From a model and the user's options to the record of a fit."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ from ..quadrature.integrals import warn
 from ..quadrature.schemes import Order, check_options
 from .estimator import Estimator, Settings
 from .findings import find
+from .optimiser import Ending
 from .progress import Progress
 from .quantities import Quantities
 from .record import Record
+from .replication import require_enough_clusters
 from .restrictions import Restrictions
 
 
@@ -39,11 +42,9 @@ def fit_settings(
     sampling = one_of("weighting", weighting, ("frequency", "sampling")) == "sampling"
     if sampling and not weighted:
         raise ValueError("weighting='sampling' needs weights")
-    if (
-        se is not None
-        and one_of("se", se, ("information", "sandwich")) == "information"
-        and sampling
-    ):
+    if se is not None:
+        one_of("se", se, ("information", "sandwich"))
+    if sampling and se == "information":
         raise ValueError("with sampling weights only se='sandwich' is valid")
     return Settings(
         check_options(order, True, None).order,
@@ -62,6 +63,7 @@ def estimate(
     restrictions = Restrictions(
         quantities, quantities.checked({} if fixed is None else fixed, "fixed")
     )
+    require_enough_clusters(model, restrictions, settings.sandwich)
     estimator = Estimator(model, settings, restrictions)
     if start is None or isinstance(start, Mapping):
         wanted = quantities.checked(start or {}, "start")
@@ -69,9 +71,15 @@ def estimate(
     else:
         vector = model.to_vector(start)
     with Progress(None if progress is None else flag("progress", progress)) as display:
-        maximum = estimator.maximise(vector, restrictions, display)
+        maximum = estimator.maximise(vector, restrictions.held, display)
+        if start is not None and maximum.summit.ending is not Ending.CONVERGED:
+            # The fault may be the start's, which must not be blamed on the data.
+            second = estimator.maximise(estimator.start, restrictions.held, display)
+            higher = max(maximum, second, key=lambda each: each.summit.point.value)
+            maximum = replace(higher, passes=maximum.passes + second.passes)
     findings = find(estimator, maximum)
     outcomes, error = model._layout.outcomes, maximum.summit.point.error
+    weighting = "sampling" if settings.sampling else "frequency"
     sample_size = 0.0
     for outcome, starts in zip(outcomes.values(), model._integrator.starts, strict=True):
         sample_size += model._integrator.total(np.diff(starts) * (outcome.rows / len(outcome.y)))
@@ -82,11 +90,7 @@ def estimate(
         order=settings.order,
         error=None if np.isnan(error) else error,
         standard_errors="sandwich" if settings.sandwich else "information",
-        weighting=None
-        if model.weights is None
-        else "sampling"
-        if settings.sampling
-        else "frequency",
+        weighting=None if model.weights is None else weighting,
         rows={name: outcome.rows for name, outcome in outcomes.items()},
         clusters=len(model.groups),
         inner_clusters=0 if model.inner_groups is None else len(model.inner_groups),

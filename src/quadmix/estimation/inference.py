@@ -299,9 +299,8 @@ class Inference(Immutable):
                 ends = value, value
             elif profile and not np.isnan(value):
                 estimator = self._with_data("a profile")
-                ends = Profile(
-                    estimator, self._restrictions, self._record.findings, index
-                ).interval(threshold)
+                held, findings = self._restrictions.held, self._record.findings
+                ends = Profile(estimator, held, findings, index).interval(threshold)
             elif np.isnan(errors[index]):
                 ends = scale.low, scale.high
             else:
@@ -357,7 +356,8 @@ class Inference(Immutable):
         split = len(self.effect_names) - self._record.schema.inner_effects
         levels = ("outer", "inner") if self._record.schema.inner_effects else ("outer",)
         inner = one_of("level", level, levels) == "inner"
-        found = (self.posterior().inner if inner else None) or self.posterior()
+        posterior = self.posterior()
+        found = posterior.inner if inner and posterior.inner else posterior
         names = self.effect_names[split:] if inner else self.effect_names[:split]
         return pd.DataFrame(
             np.hstack([found.mean, found.mode, found.sd]),

@@ -22,6 +22,10 @@ class Ending(Enum):
     CONVERGED = "converged"
     OUT_OF_STEPS = "it was still climbing at the last iteration allowed"
     STUCK = "no step raised the likelihood, although the gradient is not 0"
+    RUNAWAY = "the random effects grow without bound"
+    # After these two the search goes on, in another chart.
+    NEAR_LIMIT = "a parameter is on its way to a limit"
+    IN_VALLEY = "the triangular factor makes a narrow valley"
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +73,10 @@ class Quadratic:
     def rises_from_saddle(self, radius: float, noise: float) -> bool:
         return bool(-0.5 * self.curvatures[:1].sum() * min(radius, 0.3) ** 2 > noise)
 
+    def is_summit(self, goal: float, idle: int) -> bool:
+        # Along a ridge, or on the way to infinity, the shape never settles.
+        return self.decrement < goal and (self.settled or self.decrement < 1e-4 * goal or idle >= 3)
+
     def gain(self, step: Floats) -> float:
         return float(step @ (self.slopes - 0.5 * self.curvatures * step))
 
@@ -99,22 +107,23 @@ def climb(
     basis: Floats,
     goal: float,
     most_steps: int,
-    roughly: bool = False,
+    roughly: bool,
+    interrupt: Callable[[Point, Quadratic, int], Ending | None],
 ) -> Summit:
-    """Climb until the decrement is below `goal`, and unless `roughly`, the shape has settled."""
+    """Climb until the decrement is below `goal`, and unless `roughly`, the shape has settled.
+
+    `interrupt` sees every point, its shape and the number of steps, and may end the climb.
+    """
     radius, evaluations, idle = 2.0, 0, 0
     shape = quadratic_at(point, restrictions, basis)
     while True:
-        noise = (
-            1e-14 * abs(point.value) + 1e-3 * min(goal, 1e-4) + np.nan_to_num(point.error, posinf=0)
-        )
-        # Along a ridge, or on the way to infinity, the shape never settles.
-        if (
-            shape.decrement < goal
-            and (roughly or shape.settled or shape.decrement < 1e-4 * goal or idle >= 3)
-            and not shape.rises_from_saddle(radius, noise)
-        ):
+        error = np.nan_to_num(point.error, posinf=0)
+        noise = 1e-14 * abs(point.value) + 1e-3 * min(goal, 1e-4) + error
+        arrived = shape.decrement < goal if roughly else shape.is_summit(goal, idle)
+        if arrived and not shape.rises_from_saddle(radius, noise):
             return Summit(point, shape, Ending.CONVERGED, evaluations)
+        if ending := interrupt(point, shape, evaluations):
+            return Summit(point, shape, ending, evaluations)
         if evaluations >= most_steps:
             return Summit(point, shape, Ending.OUT_OF_STEPS, evaluations)
         if radius < (0.1 if roughly else 1e-9) or idle >= 12:

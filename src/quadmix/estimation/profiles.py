@@ -1,115 +1,141 @@
 """Profile-likelihood intervals."""
 
+from collections.abc import Mapping
+from functools import cache
+
 import numpy as np
+from scipy.optimize import brentq
 
 from .._checks import Floats
 from .estimator import Estimator
 from .findings import Findings
 from .optimiser import Ending
 from .progress import Progress
-from .restrictions import Restrictions
+from .quantities import LINE
 
 _NEARLY_ONE = 1 - 1e-8
-_FARTHEST = 200  # on a quantity's own scale, in steps of the first size
+_LONGEST_LOG_STEP = 2.0
+_CLOSE = 1e-3  # in the root of the deviance, so in standard errors
+# By role, the distance from 0 on its scale at which to look first for an estimate at its limit.
+_FIRST_LOOKS = {"cor": 1.5, "dispersion": 3.0, "zero_coef": 3.0}
 
 
 class Profile:
-    """The root of twice the fall in the log-likelihood when one quantity is held at some value."""
+    """The fall in the log-likelihood as one quantity is held at other values.
+
+    A position is a value on the quantity's own scale, except that an SD stays as it is: its
+    profile is smooth at 0, which is often the estimate or within the interval.
+    """
 
     def __init__(
-        self, estimator: Estimator, held: Restrictions, findings: Findings, index: int
+        self, estimator: Estimator, held: Mapping[int, float], findings: Findings, index: int
     ) -> None:
         self.estimator, self.held, self.findings, self.index = estimator, held, findings, index
         self.quantities = estimator.quantities
         self.quantity = self.quantities.all[index]
-        self.estimate = float(self.quantities.values(findings.vector)[index])
-        inside = self.quantity.role == "cor" and abs(self.estimate) < _NEARLY_ONE
-        self.at_limit = self.quantity.name in findings.boundary and not inside
+        self.role = self.quantity.role
+        self.scale = LINE if self.role == "sd" else self.quantity.scale
+        estimate = float(self.quantities.values(findings.vector)[index])
+        self.at_limit = self.quantity.name in findings.boundary
+        if self.role == "cor":  # that of a singular covariance may still be inside its range
+            self.at_limit = not abs(estimate) < _NEARLY_ONE
+            estimate = np.clip(estimate, -_NEARLY_ONE, _NEARLY_ONE)
+        self.origin = float(self.scale.apply(estimate))
+
+    def interval(self, threshold: float) -> tuple[float, float]:
+        """Where the root of the deviance reaches `threshold`, or else the end of the range."""
+        own, whole = self.quantity, (self.quantity.scale.low, self.quantity.scale.high)
+        if self.role == "cor" and any(self._may_vanish(k, threshold) for k in own.place):
+            return whole  # any correlation is as good as none
+        if self.role == "zero_coef" and self.at_limit:
+            others = len(self.quantities.vector.schema.outcomes[own.outcome].zero_names) - 1
+            if others:  # they can make up for any value of this one
+                return whole
+        return self._end(-1, threshold), self._end(1, threshold)
 
     def _drop(self, index: int, value: float, start: Floats) -> tuple[float, Floats]:
-        held = {**self.held.held, index: value}
-        if self.quantities.all[index].role == "sd" and value == 0:
-            effect = self.quantities.all[index].place[0]
-            correlations = [k for k in held if self.quantities.all[k].role == "cor"]
-            for k in (k for k in correlations if effect in self.quantities.all[k].place):
-                del held[k]
-        restrictions = Restrictions(self.quantities, held)
-        summit = self.estimator.maximise(start, restrictions, Progress(False), near=True).summit
-        if summit.ending is not Ending.CONVERGED:
+        """The root of the deviance with a quantity at a value, and the best vector there."""
+        held, quantities = {**self.held, index: value}, self.quantities
+        if quantities.all[index].role == "sd" and value == 0:
+            held = quantities.without_correlations(held, quantities.all[index].place[0])
+        summit = self.estimator.maximise(start, held, Progress(False), near=True).summit
+        # Where the likelihood is flat the search may not settle, although its height has.
+        level = summit.shape.decrement < self.estimator.settings.tol
+        if not level and summit.ending is not Ending.RUNAWAY:
             raise RuntimeError(
-                f"the profile of {self.quantity.name} failed at {value:.6g}: {summit.ending.value}"
+                f"the profile of {self.quantity.name} failed at {value:.6g}: "
+                f"{summit.ending.value}; use method='wald'"
             )
-        height = summit.point.value + summit.shape.decrement / 2
+        height = summit.point.value + level * summit.shape.decrement / 2
         if height > self.findings.loglik + 10 * self.estimator.settings.tol:
             raise RuntimeError(
-                f"the likelihood is higher at {self.quantities.names[index]} = {value:.6g} than at "
+                f"the likelihood is higher at {quantities.names[index]} = {value:.6g} than at "
                 "the fit, which is only a local maximum; fit again with that in start="
             )
         return float(np.sqrt(2 * max(self.findings.loglik - height, 0))), summit.point.vector
 
     def _may_vanish(self, effect: int, threshold: float) -> bool:
         index = len(self.quantities.places) + effect
-        if index in self.held.held:
-            return False
-        return self._drop(index, 0.0, self.findings.vector)[0] < threshold
+        return index not in self.held and self._drop(index, 0, self.findings.vector)[0] < threshold
 
-    def interval(self, threshold: float) -> tuple[float, float]:
-        """Where the root reaches `threshold` on each side, or else the end of the range."""
-        role = self.quantity.role
-        if role == "cor" and any(self._may_vanish(k, threshold) for k in self.quantity.place):
-            return -1.0, 1.0  # any correlation is as good as none
-        vanishes = role == "sd" and self._may_vanish(self.quantity.place[0], threshold)
-        return 0.0 if vanishes else self._limit(-1, threshold), self._limit(1, threshold)
-
-    def _limit(self, side: int, threshold: float) -> float:
-        """The secant method within a bracket, in the distance on the quantity's own scale."""
-        scale = self.quantity.scale
-        end = scale.low if side < 0 else scale.high
-        origin, distance, direction = self._first_step(threshold)
-        if self.at_limit and side * origin > 0 and self.quantity.role != "sd":
+    def _end(self, side: int, threshold: float) -> float:
+        """Step outwards until the profile has fallen far enough, then close in."""
+        end = self.quantity.scale.low if side < 0 else self.quantity.scale.high
+        if self.at_limit and side * self.origin > 0:
             return end
-        farthest = _FARTHEST * distance
-        if self.quantity.role == "cor":
-            farthest = float(scale.apply(_NEARLY_ONE)) - side * origin
-        elif self.quantity.role == "dispersion":
-            farthest = 40.0
-        inner, outer, last = 0.0, np.inf, (0.0, 0.0)
-        start = self.findings.vector + side * direction
-        for _ in range(60):
-            distance = min(distance, farthest)
-            value = float(scale.invert(origin + side * distance))
-            drop, start = self._drop(self.index, value, start)
-            if drop < threshold and distance == farthest:
-                return end
-            inner, outer = (distance, outer) if drop < threshold else (inner, distance)
-            slope = (drop - last[1]) / (distance - last[0])
-            last, guess = (distance, drop), distance + (threshold - drop) / max(slope, 1e-300)
-            if (
-                abs(drop - threshold) < 2e-3
-                and inner <= guess <= outer
-                or outer - inner < 1e-6 * inner
-            ):
-                return float(scale.invert(origin + side * min(max(guess, inner), outer)))
-            distance = (
-                guess
-                if inner < guess < min(outer, 3 * distance)
-                else min((inner + outer) / 2, 3 * distance)
-            )
-        raise RuntimeError(f"the profile of {self.quantity.name} did not settle")
+        distance, move = self._first_step(threshold)
+        farthest, start = self._farthest(side, distance), self.findings.vector + side * move
 
-    def _first_step(self, threshold: float) -> tuple[float, float, Floats]:
-        """The origin on the quantity's scale, the Wald distance, and the vector's move with it."""
-        scale, vector, root = self.quantity.scale, self.findings.vector, self.findings.root
-        if self.at_limit:
-            inside = self.estimate
-            if self.quantity.role == "cor":
-                inside = np.copysign(_NEARLY_ONE, inside)
-            elif self.quantity.role == "sd":
-                inside = 1e-4 * self.estimator.typical_sds[self.quantity.place[0]]
-            return float(scale.apply(inside)), 6.0, 0 * vector
+        @cache
+        def excess(distance: float) -> float:
+            nonlocal start
+            if distance == 0:
+                return -threshold
+            drop, start = self._drop(self.index, self._value(side * distance), start)
+            return 0.0 if abs(drop - threshold) < _CLOSE else drop - threshold
+
+        inner, outer = 0.0, min(distance, farthest)
+        while excess(outer) < 0:
+            if outer == farthest:
+                return end
+            growth = 1.02 * threshold / max(excess(outer) + threshold, threshold / 2) - 1
+            step = max(growth * outer, (outer - inner) * (inner > 0))
+            inner, outer = outer, min(outer + min(step, self._longest_step), farthest)
+        return self._value(side * brentq(excess, inner, outer, xtol=1e-6 * outer))
+
+    def _value(self, shift: float) -> float:
+        return float(self.scale.invert(self.origin + shift))
+
+    @property
+    def _longest_step(self) -> float:
+        return _LONGEST_LOG_STEP if self.role in ("cor", "dispersion") or self._far else np.inf
+
+    @property
+    def _far(self) -> bool:
+        """Whether the estimate stands for an infinite position."""
+        return self.at_limit and self.role != "sd"
+
+    @property
+    def _typical_sd(self) -> float:
+        return max(self.origin, float(self.estimator.typical_sds[self.quantity.place[0]]))
+
+    def _farthest(self, side: int, first_step: float) -> float:
+        """The distance beyond which the interval is taken to have no end."""
+        if self.role == "sd":
+            return self.origin if side < 0 else 30 * self._typical_sd
+        if self.role == "cor":
+            return float(self.scale.apply(_NEARLY_ONE)) - side * self.origin
+        return first_step + 30 if self.role == "dispersion" or self._far else 200 * first_step
+
+    def _first_step(self, threshold: float) -> tuple[float, Floats]:
+        """The Wald distance where that is a guide, and the vector's move with it."""
+        vector, root = self.findings.vector, self.findings.root
+        if self._far:
+            return max(abs(self.origin) - _FIRST_LOOKS[self.role], 1.0), 0 * vector
+        longest = self._typical_sd / 2 if self.role == "sd" else self._longest_step / 2
         row = self.quantities.jacobian(vector)[self.index] @ root
         error = float(np.linalg.norm(row))
-        distance = threshold * error * float(scale.slope(self.estimate))
-        if scale.low > -np.inf and distance > 1:  # too far for the quadratic to be a guide
-            return float(scale.apply(self.estimate)), 1.0, 0 * vector
-        return float(scale.apply(self.estimate)), distance, threshold * root @ row / error
+        distance = threshold * error * float(self.scale.slope(self._value(0)))
+        if not 0 < distance < longest:
+            return longest, 0 * vector
+        return distance, threshold * root @ row / error * (not self.findings.boundary)

@@ -28,7 +28,7 @@ class Scale:
     slope: Callable[[Any], Any]
 
 
-_LINE = Scale(-np.inf, np.inf, np.positive, np.positive, np.ones_like)
+LINE = Scale(-np.inf, np.inf, np.positive, np.positive, np.ones_like)
 _POSITIVE = Scale(0.0, np.inf, np.log, np.exp, np.reciprocal)
 _CORRELATION = Scale(-1.0, 1.0, np.arctanh, np.tanh, lambda r: 1 / (1 - r * r))
 
@@ -47,7 +47,7 @@ class Quantity:
     def scale(self) -> Scale:
         if self.role in ("sd", "dispersion"):
             return _POSITIVE
-        return _CORRELATION if self.role == "cor" else _LINE
+        return _CORRELATION if self.role == "cor" else LINE
 
 
 class Quantities:
@@ -94,6 +94,14 @@ class Quantities:
                 raise ValueError(f"{argument} gives {quantity.name} twice")
             values[index] = number**0.5 if squared else number
         return values
+
+    def without_correlations(self, values: Mapping[int, float], effect: int) -> dict[int, float]:
+        """The values by index, less the correlations of an effect."""
+        return {
+            k: value
+            for k, value in values.items()
+            if not (self.all[k].role == "cor" and effect in self.all[k].place)
+        }
 
     def values(self, vector: Floats) -> Floats:
         """A correlation with an effect that does not vary is NaN."""

@@ -64,6 +64,10 @@ class Restrictions:
         scales = ((k, self.quantities.all[k].scale) for k in self.curved)
         return np.array([scale.apply(values[k]) - scale.apply(self.held[k]) for k, scale in scales])
 
+    def holds_at(self, vector: Floats) -> bool:
+        with np.errstate(all="ignore"):
+            return not self.curved or bool(abs(self._misses(vector)).max() < 1e-6)
+
     def _normals(self, vector: Floats, basis: Floats) -> Floats:
         values, jacobian = self.quantities.values(vector), self.quantities.jacobian(vector)
         slopes = [self.quantities.all[k].scale.slope(values[k]) for k in self.curved]

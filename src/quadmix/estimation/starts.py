@@ -63,10 +63,11 @@ def guess(name: str, outcome: Outcome, conditioned: Conditioned) -> Guess:
     within, between = _split_variance(target - fitted, outcome)
     gaussian = isinstance(family, Gaussian)
     if not within > (1e-15 * abs(target).max()) ** 2:
-        if gaussian:
+        if family.support in ("real", "positive", "unit"):
             raise ValueError(
-                f"{name or 'the response'} does not vary within clusters once the fixed effects are "
-                "allowed for, so sigma would be 0; a mixed model cannot be fitted to it"
+                f"{name or 'the response'} does not vary within clusters once the fixed effects "
+                f"are allowed for, so {family.dispersion_name} has no estimate; a mixed model "
+                "cannot be fitted to it"
             )
         within = 1.0
     if family.dispersion_name:

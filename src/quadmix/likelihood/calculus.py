@@ -28,6 +28,11 @@ class Point:
     scores: Floats | None
     modes: Any  # from which a pass at a nearby vector can start
 
+    @property
+    def is_finite(self) -> bool:
+        arrays = [self.gradient] if self.information is None else [self.gradient, self.information]
+        return bool(np.isfinite(self.value)) and all(np.isfinite(each).all() for each in arrays)
+
 
 class Calculus:
     """`transform`, if given, takes the coefficients of the outcomes' design columns to those of

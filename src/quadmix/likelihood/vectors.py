@@ -25,9 +25,11 @@ _LOG_RANGE = np.log(DISPERSION_RANGE)
 class FlatVector:
     """Coefficients and loadings as they are; the log of a dispersion; the first threshold and the
     logs of the gaps; and the free entries of the upper triangle A, with ``cov = A A'``.
+
+    If `square`, A has the entries below its diagonal too.
     """
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, square: bool = False) -> None:
         self.schema = schema
         names: list[str] = []
         self.entries: dict[tuple[str, str], slice] = {}
@@ -40,7 +42,7 @@ class FlatVector:
                 own = list(labels)
             names += [qualified(outcome, name) for name in own]
         self.pairs = sorted(
-            (i, j) for block in schema.blocks for i in block for j in block if i <= j
+            (i, j) for block in schema.blocks for i in block for j in block if square or i <= j
         )
         self.first_factor = len(names)
         names += [f"factor[{schema.effects[i]}, {schema.effects[j]}]" for i, j in self.pairs]

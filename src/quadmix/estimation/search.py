@@ -1,0 +1,234 @@
+"""One search for a maximum: cheap rules first, then the rule asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._checks import Floats
+from ..likelihood.calculus import Point
+from ..quadrature.schemes import Options
+from .charts import Chart
+from .limits import Limit
+from .optimiser import Ending, Evaluate, Quadratic, Summit, climb
+from .progress import Progress
+
+_LOUIS_TOLERANCE = 2e-3  # in the information, so half of it in a standard error
+_ROUGH_ORDERS = {1: 7, 2: 5, 3: 5, 4: 5, 5: 3, 6: 3}  # by effects; with more, none pays
+_LEAST_LOUIS_ORDER = 5
+_INTERRUPTIONS = (Ending.RUNAWAY, Ending.NEAR_LIMIT, Ending.IN_VALLEY)
+_NARROW = 0.1  # a move that changes the model by a smaller share lies along a valley
+
+
+@dataclass(frozen=True)
+class Aim:
+    """The rule to maximise; the decrement to reach; what one cluster weighs; the largest spread
+    of the random effects to follow; and whether standard errors are wanted.
+    """
+
+    options: Options
+    goal: float
+    scale: float
+    ceiling: float
+    workers: int
+    needs_information: bool
+
+
+@dataclass
+class Tally:
+    """What the searches of one fit share."""
+
+    progress: Progress
+    steps_left: int
+    passes: int = 0
+
+
+class Search:
+    """It stops early on the way to one of `limits`."""
+
+    def __init__(self, chart: Chart, aim: Aim, tally: Tally, limits: Sequence[Limit]) -> None:
+        self.chart, self.calculus, self.basis = chart, chart.calculus, chart.basis
+        self.aim, self.tally, self.limits = aim, tally, limits
+        self.last: Summit | None = None
+        self.minds_valleys = False
+
+    def run(self, vector: Floats, near: bool) -> Summit:
+        """`near` says that the start is too close to the maximum to gain from a rough rule."""
+        self.minds_valleys = True
+        summit = self._by_stages(vector, near)
+        if summit.ending is not Ending.IN_VALLEY:
+            return summit
+        self.minds_valleys, self.last = False, None
+        square, vector = self.chart.squared(summit.point.vector)
+        detour = Search(square, replace(self.aim, needs_information=False), self.tally, self.limits)
+        vector = detour._by_stages(vector, True).point.vector
+        return self._by_stages(self.chart.adopt(square, vector), True)
+
+    def _by_stages(self, vector: Floats, near: bool) -> Summit:
+        options = self.aim.options
+        if self.calculus.integrator.quadratic:
+            return self._climb(self._by_louis(options), vector)
+        low_order = options.order is not None and options.order < _LEAST_LOUIS_ORDER
+        rough_order = _ROUGH_ORDERS.get(len(self.calculus.layout.schema.effects))
+        if rough_order and (low_order or not near):
+            # From near by, a low order needs only this rule's information, for its secants.
+            rough = self._by_louis(Options(rough_order, True, None, mode_tolerance=1e-3))
+            summit = self._climb(rough, vector, 0 if near else 12, 30 * self.aim.scale)
+            vector = vector if near else self._next_vector(summit)
+        if options.order is None:
+            return self._climb(self._by_louis(options), vector)
+
+        # At a fixed order Louis's identity is only as good as the rule. Where it is too poor for
+        # the steps or for the standard errors, differences of the exact gradient take over.
+        if not low_order:
+            summit = self._climb(self._by_louis(options), vector, 8)
+            if summit.ending in _INTERRUPTIONS or self._suffices(summit):
+                return summit
+            vector = summit.point.vector
+        if self.last is not None:
+            summit = self._climb(self._by_secants(options), vector, 40, self.aim.goal)
+            if summit.ending in _INTERRUPTIONS:
+                return summit
+            vector = self._next_vector(summit)
+        return self._climb(self._by_differences(options), vector)
+
+    def _climb(
+        self,
+        evaluate: Evaluate,
+        vector: Floats,
+        most_steps: int | None = None,
+        rough_goal: float | None = None,
+    ) -> Summit:
+        point = evaluate(vector, self.last and self.last.point)
+        if point is None and self.last is not None:
+            return replace(self.last, ending=Ending.STUCK)
+        if point is None:
+            raise ValueError(
+                "the likelihood is 0, or overflows, at the starting values; check the offset, and "
+                "any values in start= or fixed="
+            )
+        left = self.tally.steps_left
+        self.last = climb(
+            evaluate,
+            point,
+            self.chart.restrictions,
+            self.basis,
+            rough_goal or self.aim.goal,
+            left if most_steps is None else min(left, most_steps),
+            rough_goal is not None,
+            self._interrupt,
+        )
+        self.tally.steps_left -= self.last.evaluations
+        return self.last
+
+    def _interrupt(self, point: Point, shape: Quadratic, steps: int) -> Ending | None:
+        if steps and self.chart.spread(point.vector) > self.aim.ceiling:
+            return Ending.RUNAWAY
+        if self._attracting(point, shape):
+            return Ending.NEAR_LIMIT
+        slow = self.minds_valleys and steps >= 3
+        if slow and self.chart.least_real_share(point.vector) < _NARROW:
+            return Ending.IN_VALLEY
+        return None
+
+    def _attracting(self, point: Point, shape: Quadratic) -> list[Limit]:
+        """The limits that hold the maximum, which is plain within a fifth of a standard error."""
+        if not self.limits or shape.decrement > 0.04 * self.aim.scale:
+            return []
+        step = self.basis @ (shape.axes @ shape.newton_step)
+        return [limit for limit in self.limits if limit.attracts(point.vector, step)]
+
+    def limits_reached(self, summit: Summit) -> list[Limit]:
+        """Far out on the flat the derivatives are all rounding, so a search may stick there."""
+        if summit.ending is Ending.STUCK:
+            return [limit for limit in self.limits if limit.is_near(summit.point.vector)]
+        return self._attracting(summit.point, summit.shape)
+
+    def _suffices(self, summit: Summit) -> bool:
+        if summit.ending is not Ending.CONVERGED:
+            return False
+        return not self.aim.needs_information or self._louis_holds(summit)
+
+    def _next_vector(self, summit: Summit) -> Floats:
+        shape, vector = summit.shape, summit.point.vector
+        if summit.ending is not Ending.CONVERGED:
+            return vector
+        step = self.basis @ (shape.axes @ shape.step_within(0.5, np.inf))
+        moved = self.chart.restrictions.return_to_surface(vector + step, self.basis)
+        return vector if moved is None else moved
+
+    def _evaluate(
+        self, vector: Floats, previous: Point | None, options: Options, information: bool
+    ) -> Point | None:
+        if self.calculus.vector.out_of_range(vector):
+            return None
+        point = self.calculus.at(
+            vector,
+            options,
+            self.aim.workers,
+            information=information,
+            basis=self.basis,
+            modes=None if previous is None else previous.modes,
+        )
+        self.tally.passes += 1
+        self.tally.progress.update(point.value)
+        return point if point.is_finite else None
+
+    def _by_louis(self, options: Options) -> Evaluate:
+        return lambda vector, previous: self._evaluate(vector, previous, options, True)
+
+    def _by_secants(self, options: Options) -> Evaluate:
+        """The BFGS update of the information that the last climb left."""
+        inverse_basis, fresh = np.linalg.pinv(self.basis, rtol=0), True
+
+        def evaluate(vector: Floats, previous: Point | None) -> Point | None:
+            nonlocal fresh
+            point = self._evaluate(vector, previous, options, False)
+            if point is None or previous is None or previous.information is None:
+                return None
+            information = previous.information
+            step = inverse_basis @ (vector - previous.vector)
+            change = previous.gradient - point.gradient
+            if fresh:  # that gradient was of another rule, and that matrix may be indefinite
+                values, axes = np.linalg.eigh(information)
+                information, fresh = (axes * abs(values)) @ axes.T, False
+            elif step @ change > 0.05 * (step @ (image := information @ step)) > 0:
+                information = information + np.outer(change, change) / (step @ change)
+                information -= np.outer(image, image) / (step @ image)
+            return replace(point, information=information)
+
+        return evaluate
+
+    def _by_differences(self, options: Options) -> Evaluate:
+        steps = np.full(self.basis.shape[1], self.calculus.integrator.difference_step)
+
+        def evaluate(vector: Floats, previous: Point | None) -> Point | None:
+            point = self._evaluate(vector, previous, options, False)
+            if point is None:
+                return None
+            self.tally.passes += 2 * len(steps)
+            information = self.calculus.difference_information(
+                point, steps, options, self.aim.workers, self.basis
+            )
+            if not np.isfinite(information).all():
+                return None
+            return replace(point, information=information)
+
+        return evaluate
+
+    def _louis_holds(self, summit: Summit) -> bool:
+        """Test the information on one step, of the same share of a standard error on every axis."""
+        shape, point = summit.shape, summit.point
+        if not len(shape.curvatures):
+            return True
+        if not shape.curvatures.min() > 0:
+            return False
+        assert point.information is not None
+        size, roots = 100 * self.calculus.integrator.difference_step, np.sqrt(shape.curvatures)
+        step = shape.axes @ (size / roots)
+        change = self.calculus.gradient_change(
+            point, step, self.aim.options, self.aim.workers, self.basis
+        )
+        self.tally.passes += 1
+        misses = (change + point.information @ step) @ shape.axes / roots
+        return bool(abs(misses).max() < _LOUIS_TOLERANCE * size)
