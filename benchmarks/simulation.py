@@ -163,7 +163,13 @@ if __name__ == "__main__":
     timing.print_table(
         [
             *("Scenario", "Converged", "No maximum", "On a boundary", "False convergence"),
-            *("glmm higher", "glmm lower", "Passes", "Wald cover, coefficients", "Profile cover, SD"),
+            *(
+                "glmm higher",
+                "glmm lower",
+                "Passes",
+                "Wald cover, coefficients",
+                "Profile cover, SD",
+            ),
         ],
         rows(int(sys.argv[1]) if len(sys.argv) > 1 else 100, overall),
     )

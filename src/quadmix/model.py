@@ -64,7 +64,8 @@ class Model(Likelihood):
         Parameters
         ----------
         start : dict, Parameters or flat vector, optional
-            A dict gives some starting values, by the names that `Fit` lists.
+            A dict gives some starting values, by the names that `Fit` lists. If no maximum is
+            reached from them, the default start is tried too, and the higher end is kept.
         fixed : dict, optional
             Parameters to hold at given values, by the same names.
         order : "auto" or int
@@ -76,6 +77,7 @@ class Model(Likelihood):
         se : {"information", "sandwich"}, optional
             From the observed information by default; sampling weights need the sandwich.
         max_iterations : int
+            The most Newton steps from one start.
         workers : int, optional
             The most threads to use; all cores by default. The result does not depend on it.
         progress : bool, optional

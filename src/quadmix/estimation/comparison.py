@@ -1,14 +1,18 @@
 """The likelihood-ratio test of two nested fits."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import SupportsFloat
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import chdtrc
 
-from ..likelihood.likelihood import Likelihood
+from .._checks import Floats
 from ..likelihood.outcomes import Outcome
 from .inference import Inference
+from .pairing import Level, levels_of
+
+Pairs = list[tuple[Level, Level]]
 
 _LARGEST_ERROR = 0.01
 # A family, and those that it becomes at the edge of its range.
@@ -59,14 +63,9 @@ def compare(first: Inference, second: Inference) -> Comparison:
                 f"one log-likelihood has a quadrature error of {fit.loglik_error:.2g}, so the test "
                 "would compare approximations; fit both with the default order and tol"
             )
-    models = [fit._with_data("a comparison").model for fit in (small, large)]
-    if _fingerprint(models[0]) != _fingerprint(models[1]):
-        raise ValueError(
-            f"the fits are to different rows, responses, clusters or weights ({small.n_rows:,} and "
-            f"{large.n_rows:,} rows); drop rows with a missing value in either model first"
-        )
+    pairs = _matched_levels(small, large)
     df, gain = large.n_parameters - small.n_parameters, large.loglik - small.loglik
-    obstacle = _obstacle(small, large, *models)
+    obstacle = _obstacle(small, large, pairs)
     if obstacle is None and gain < -2 * _LARGEST_ERROR:
         obstacle = "the larger has the lower likelihood"
     if obstacle or df == 0:
@@ -77,77 +76,101 @@ def compare(first: Inference, second: Inference) -> Comparison:
 
     # Within the errors of the two maxima the gain is 0, where the mixture has an atom.
     statistic = 2 * gain if gain > small.loglik_error + large.loglik_error + 1e-6 else 0.0
-    boundary = _on_the_edge(small, large)
+    boundary = _on_the_edge(small, large, pairs)
     p = float(chdtrc(df, statistic))
     if boundary and statistic > 0:
         p = (p + (float(chdtrc(df - 1, statistic)) if df > 1 else 0.0)) / 2
     return Comparison(statistic, df, p, boundary)
 
 
-def _on_the_edge(small: Inference, large: Inference) -> tuple[str, ...]:
-    names, held = [], small._record.held
+def _matched_levels(small: Inference, large: Inference) -> Pairs:
+    """Each level of the smaller model, with the level of the larger that has its clusters."""
+    own, wider = (levels_of(fit._with_data("a comparison").model) for fit in (small, large))
+    pairs = []
+    for level in own:
+        match = next((each for each in wider if each.has_rows_of(level)), None)
+        if match is None:
+            raise ValueError(
+                f"the fits are to different rows, responses, clusters or weights ({small.n_rows:,} "
+                f"and {large.n_rows:,} rows); drop rows with a missing value in either model first"
+            )
+        pairs.append((level, match))
+        wider.remove(match)
+    return pairs
+
+
+def _varying(fit: Inference, effects: Iterable[int]) -> dict[int, str]:
+    """Their columns' names, without that of the level."""
+    absent = fit._restrictions.absent
+    return {k: fit.effect_names[k].partition(" | ")[0] for k in effects if k not in absent}
+
+
+def _on_the_edge(small: Inference, large: Inference, pairs: Pairs) -> tuple[str, ...]:
+    added = set(_varying(large, range(len(large.effect_names))))
+    for level, match in pairs:
+        own, wider = _varying(small, level.effects), _varying(large, match.effects)
+        added -= {k for k in wider if len(own) == len(wider) or wider[k] in own.values()}
+    names = []
     for each in large._quantities.all:
-        lacking = each.name not in small.names
-        vanishes = each.role == "sd" and (lacking or held.get(each.name) == 0)
-        at_limit = each.role == "dispersion" or (
-            each.role == "zero_coef" and not small._record.schema.outcomes[each.outcome].zero_names
-        )
-        if each.name not in large._record.held and (vanishes or (lacking and at_limit)):
+        if each.role == "sd":
+            on_edge = each.place[0] in added
+        elif each.role == "zero_coef":
+            on_edge = not small._record.schema.outcomes[each.outcome].zero_names
+        else:
+            on_edge = each.role == "dispersion" and each.name not in small.names
+        if on_edge and each.name not in large._record.held:
             names.append(each.name)
     return tuple(names)
 
 
-def _obstacle(
-    small: Inference, large: Inference, inner: Likelihood, outer: Likelihood
-) -> str | None:
+def _obstacle(small: Inference, large: Inference, pairs: Pairs) -> str | None:
     for name, value in large._record.held.items():
         if small._record.held.get(name, None if name in small.names else 0.0) != value:
             return f"only the larger holds {name} at {value:g}"
-    for name, outcome in inner._layout.outcomes.items():
-        other = outer._layout.outcomes[name]
+    level, match = pairs[0]
+    for name, outcome in level.model._layout.outcomes.items():
+        other = match.model._layout.outcomes[name]
         own, wider = outcome.schema.family, other.schema.family
         if own != wider and own.name not in _LIMITS.get(wider.name, ()):
             return f"one is {own.name} ({own.link}) and the other {wider.name} ({wider.link})"
-        for role, labels, others in (
-            ("x", outcome.schema.x_names, other.schema.x_names),
-            ("z", outcome.z_names, other.z_names),
-            ("zero", outcome.schema.zero_names, other.schema.zero_names),
-        ):
-            for label, place in zip(labels, outcome.places[role], strict=True):
-                if label not in others and not _spans(other, role, outcome, place):
-                    return f"the larger lacks {label!r}"
+        if (lacking := next(_lacking(name, outcome, other, pairs), None)) is not None:
+            return f"the larger lacks {lacking}"
     return None
 
 
-def _spans(wider: Outcome, role: str, outcome: Outcome, place: int) -> bool:
-    """Whether columns of other names, such as a spline's, make up this one."""
-    if len(wider.y) != len(outcome.y):
-        return True  # hazards on different grids of times cannot be laid side by side
-    columns, target = wider.design[wider.places[role]], outcome.design[place]
-    if wider.schema.categories:
-        columns = np.vstack([columns, np.ones(len(target))])
-    columns = columns / np.linalg.norm(columns, axis=1, keepdims=True)
+def _lacking(name: str, outcome: Outcome, other: Outcome, pairs: Pairs) -> Iterator[str]:
+    """The columns of the smaller model's outcome that those of the larger cannot make up."""
+    level, match = pairs[0]
+    if outcome.schema.time_rule or other.schema.time_rule:  # their rows are at different times
+        covered = other.schema.x_names + outcome.schema.baseline_names
+        yield from (repr(label) for label in outcome.schema.x_names if label not in covered)
+        return
+    own_totals = level.totals(name, outcome.design, match)
+    totals = match.totals(name, np.vstack([other.design, np.ones(len(other.y))]), level)
+    fixed = totals[other.places["x"] + [-1] * bool(other.schema.categories)]
+    parts = [
+        (outcome.schema.x_names, outcome.places["x"], fixed),
+        (outcome.schema.zero_names, outcome.places["zero"], totals[other.places["zero"]]),
+    ]
+    for narrow, wide in pairs if outcome.schema.association != "loadings" else ():
+        places = [outcome.places["z"][k] for k in narrow.effects]
+        random = totals[[other.places["z"][k] for k in wide.effects]]
+        parts.append((tuple(outcome.z_names[k] for k in narrow.effects), places, random))
+    for labels, places, columns in parts:
+        for label, place in zip(labels, places, strict=True):
+            if not _spans(columns, own_totals[place], np.linalg.norm(own_totals[place])):
+                yield repr(label)
+    offsets = [_offset(outcome, own_totals), _offset(other, totals)]
+    if not _spans(fixed, offsets[0] - offsets[1], np.linalg.norm(offsets)):
+        yield "the smaller's offset"
+
+
+def _offset(outcome: Outcome, totals: Floats) -> Floats:
+    offset: Floats = totals[[k for k in outcome.places["unit"] if k < outcome.spans[1]]].sum(axis=0)
+    return offset
+
+
+def _spans(columns: Floats, target: Floats, size: SupportsFloat) -> bool:
+    columns = columns / np.maximum(np.linalg.norm(columns, axis=1, keepdims=True), 1e-300)
     residuals = target - np.linalg.lstsq(columns.T, target)[0] @ columns
-    return bool(np.linalg.norm(residuals) <= 1e-7 * np.linalg.norm(target))
-
-
-def _scramble(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    for _ in range(2):
-        values = (values ^ (values >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(1)
-    return values
-
-
-def _fingerprint(model: Likelihood) -> tuple[list[str], int]:
-    """Of the responses by cluster, and the weights; the order of rows and the ids play no part."""
-    weights = np.ones(len(model.groups)) if model.weights is None else model.weights
-    by_cluster = _scramble(weights.view(np.uint64))
-    parts = zip(model._layout.outcomes.items(), model._integrator.starts, strict=True)
-    for (_, outcome), starts in sorted(parts, key=lambda part: part[0][0]):
-        rows = _scramble((outcome.y + 0.0).view(np.uint64))
-        if outcome.schema.family.support == "events":  # the other rows belong to the time grid
-            rows[outcome.y == 0] = 0
-        elif outcome.sizes is not None:
-            rows = _scramble(rows + outcome.sizes.copy().view(np.uint64))
-        totals = np.concatenate([np.zeros(1, np.uint64), rows.cumsum()])
-        by_cluster = _scramble(by_cluster + np.diff(totals[starts]))
-    return sorted(model._layout.outcomes), int(by_cluster.sum())
+    return bool(np.linalg.norm(residuals) <= 1e-7 * float(size))

@@ -1,5 +1,6 @@
 """Centre, scale and orthogonalise the design, so that a fit does not depend on its units."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -69,8 +70,7 @@ def _tall_root(columns: Floats) -> Floats:
         qr(columns[:, first : first + _QR_ROWS].T, mode="raw", check_finite=False)[1]
         for first in range(0, rows, _QR_ROWS)
     ]
-    stacked: Floats = np.concatenate(parts) / np.sqrt(rows)
-    return stacked
+    return np.concatenate(parts, dtype=np.float64) / math.sqrt(rows)
 
 
 def triangular_root(matrix: Floats, sizes: Floats) -> Floats:
@@ -94,11 +94,10 @@ def require_independent(
 ) -> Floats:
     """The triangular root of some columns, or an error that names one that is redundant."""
     root = triangular_root(matrix, sizes)
-    for k in np.flatnonzero(root.diagonal() == 0):
-        weights = abs(np.linalg.solve(root[:k, :k], root[:k, k])) * np.linalg.norm(
-            root[:k, :k], axis=0
-        )
-        others = [repr(names[j]) for j in np.flatnonzero(weights > 1e-6 * weights.max(initial=0))]
+    for k in np.flatnonzero(root.diagonal() == 0).tolist():
+        earlier = root[:k, :k]
+        weights = abs(np.linalg.solve(earlier, root[:k, k])) * np.linalg.norm(earlier, axis=0)
+        others = [repr(names[j]) for j in range(k) if weights[j] > 1e-6 * weights.max()]
         others += ["the thresholds, which act as an intercept"] * constant
         problem = f"is collinear with {', '.join(others)}" if others else "is 0 in every row"
         raise ValueError(

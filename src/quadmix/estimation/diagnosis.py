@@ -6,6 +6,7 @@ import numpy as np
 
 from .._checks import Booleans, Floats
 from .estimator import Estimator, Maximum
+from .limits import asymptotes
 from .optimiser import Ending
 
 _FLAT = 1e-4  # a curvature that gives a standard error of 100 in the linear predictor
@@ -68,14 +69,15 @@ class Diagnosis:
         return Verdict(problem, self.pinned, tuple(moved))
 
     def _exact_fit(self) -> str | None:
-        for k in self.quantities.vector.dispersions:
+        for k in sorted(self.quantities.vector.dispersions - self.chart.restrictions.held.keys()):
             label, change = self.quantities.all[k].label, self.vector[k] - self.estimator.start[k]
             collapse = -2 * change if label == "sigma" else change  # in the log of a variance
             if label != "theta" and collapse > 25:
+                end = "0" if label == "sigma" else "infinity"
                 return (
-                    f"{self.quantities.names[k]} runs off to {0 if label == 'sigma' else 'infinity'}"
-                    ": the effects fit the responses exactly, so the likelihood has no maximum; "
-                    "simplify the model, or hold it with fixed="
+                    f"{self.quantities.names[k]} runs off to {end}: the effects fit the responses "
+                    "exactly, so the likelihood has no maximum; simplify the model, or hold it "
+                    "with fixed="
                 )
         return None
 
@@ -97,7 +99,9 @@ class Diagnosis:
             )
         if self.summit.ending is not Ending.CONVERGED:
             moving = self._moved_by(self.chart.basis @ (self.shape.axes @ self.shape.newton_step))
-            return f"{self.summit.ending.value}; the estimates still moving are {self._names(moving)}"
+            return (
+                f"{self.summit.ending.value}; the estimates still moving are {self._names(moving)}"
+            )
         return (
             f"the quadrature error at the maximum is about {self.point.error:.2g}, above "
             f"tol={self.estimator.settings.tol:g}; accept a larger tol, or use fewer effects"
@@ -140,7 +144,7 @@ class Diagnosis:
         return True
 
     def _limits_among(self, loose: list[int]) -> tuple[int, ...]:
-        limits = self.estimator.limits(self.chart.restrictions.held) if loose else []
+        limits = asymptotes(self.chart) if loose else []
         near = [each for each in limits if each.is_near(self.vector)]
         return tuple(k for each in near if set(each.entries) & set(loose) for k in each.entries)
 

@@ -1,7 +1,7 @@
 """A model made ready for fitting, and the searches that lead to its maximum."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from ..likelihood.likelihood import Likelihood
 from ..quadrature.schemes import Options
 from .charts import Chart
 from .conditioning import check_fixed_effects, condition
-from .limits import Limit, limits_of
+from .limits import asymptotes
 from .optimiser import Summit
 from .progress import Progress
 from .restrictions import Restrictions
@@ -110,27 +110,25 @@ class Estimator:
         restrictions = Restrictions(self.quantities, held)
         return Chart.at(self.start, self.calculus, self.metric, restrictions)
 
-    def limits(self, held: Mapping[int, float]) -> list[Limit]:
-        return limits_of(self.model._layout, self.quantities, held)
-
     def maximise(
         self, start: Floats, held: Mapping[int, float], progress: Progress, near: bool = False
     ) -> Maximum:
         """`near` says that the start is close to the maximum, and that only its height matters."""
         vector = self.quantities.assign(start, held, self.typical_sds).copy()
-        for limit in self.limits(held):
+        chart, tally = self._chart(held), Tally(progress, self.settings.max_iterations)
+        for limit in asymptotes(chart):
             if limit.is_near(vector):  # where no slope is left to show the way back
                 vector[limit.entries] = self.start[limit.entries]
-        chart, tally = self._chart(held), Tally(progress, self.settings.max_iterations)
         aim = Aim(
             self.accurate if self.calculus.integrator.quadratic else self.options,
             0.1 * min(self.settings.tol, 1e-3) * self.scale,
             self.scale,
             max(_CEILING, 2 * chart.spread(vector)),
+            self.typical_sds,
             self.settings.workers,
             needs_information=not near,
         )
-        summit, chart = self._ascend(Search(chart, aim, tally, self.limits(held)), vector, near)
+        summit, chart = self._ascend(Search(chart, aim, tally), vector, near)
         pinned = tuple(k for k in chart.restrictions.held if k not in held)
         return Maximum(summit, chart, pinned, tally.passes)
 
@@ -139,14 +137,15 @@ class Estimator:
         summit, chart = search.run(vector, near), search.chart
         if not (reached := search.limits_reached(summit)):
             return summit, chart
-        values = {k: value for limit in reached for k, value in limit.values.items()}
-        held, vector = chart.restrictions.held | values, summit.point.vector
+        held, vector = chart.restrictions.held, summit.point.vector
+        for limit in reached:
+            held = limit.added_to(held)
         at_limit, narrower = self._ascend(
-            Search(self._chart(held), search.aim, search.tally, self.limits(held)),
-            self.quantities.assign(vector, values, self.typical_sds),
+            Search(self._chart(held), search.aim, search.tally),
+            self.quantities.assign(vector, held, self.typical_sds),
             True,
         )
         if at_limit.point.value > summit.point.value - search.aim.goal:
             return at_limit, narrower
-        others = [limit for limit in search.limits if limit not in reached]
-        return self._ascend(Search(chart, search.aim, search.tally, others), vector, True)
+        resumed = Search(chart, replace(search.aim, minds_limits=False), search.tally)
+        return resumed.run(vector, True), chart

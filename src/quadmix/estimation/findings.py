@@ -79,7 +79,7 @@ def _singular_quantities(held: Restrictions, vector: Floats) -> list[str]:
     """SDs of 0; and the correlations of an effect that the later ones determine."""
     quantities = held.quantities
     factor = quantities.vector.factor(vector)
-    constant = ~factor.any(axis=1)
+    constant = np.count_nonzero(factor, axis=1) == 0
     determined = (factor.diagonal() == 0) & ~constant
     names = []
     for k, each in enumerate(quantities.all[len(quantities.places) :], len(quantities.places)):
@@ -105,5 +105,4 @@ def _score_root(estimator: Estimator, maximum: Maximum) -> Floats:
     assert scores is not None
     if weights is not None:
         scores *= (weights if estimator.settings.sampling else np.sqrt(weights))[:, None]
-    root: Floats = np.linalg.qr(scores, mode="r").T
-    return root
+    return np.asarray(np.linalg.qr(scores, mode="r")).T

@@ -43,7 +43,7 @@ class Quadratic:
     def firm_curvatures(self) -> Floats:
         """Their sizes, kept clear of rounding."""
         sizes = abs(self.curvatures)
-        return np.maximum(sizes, 1e-15 * sizes.max(initial=0) + 1e-200)
+        return sizes.clip(min=1e-15 * sizes.max(initial=0) + 1e-200)
 
     @property
     def newton_step(self) -> Floats:

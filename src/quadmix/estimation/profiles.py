@@ -57,7 +57,7 @@ class Profile:
         """The root of the deviance with a quantity at a value, and the best vector there."""
         held, quantities = {**self.held, index: value}, self.quantities
         if quantities.all[index].role == "sd" and value == 0:
-            held = quantities.without_correlations(held, quantities.all[index].place[0])
+            held = quantities.without_effect(held, quantities.all[index].place[0])
         summit = self.estimator.maximise(start, held, Progress(False), near=True).summit
         # Where the likelihood is flat the search may not settle, although its height has.
         level = summit.shape.decrement < self.estimator.settings.tol
@@ -75,7 +75,7 @@ class Profile:
         return float(np.sqrt(2 * max(self.findings.loglik - height, 0))), summit.point.vector
 
     def _may_vanish(self, effect: int, threshold: float) -> bool:
-        index = len(self.quantities.places) + effect
+        index = self.quantities.sd_index(effect)
         return index not in self.held and self._drop(index, 0, self.findings.vector)[0] < threshold
 
     def _end(self, side: int, threshold: float) -> float:
@@ -91,7 +91,9 @@ class Profile:
             nonlocal start
             if distance == 0:
                 return -threshold
-            drop, start = self._drop(self.index, self._value(side * distance), start)
+            drop, best = self._drop(self.index, self._value(side * distance), start)
+            if drop < 1.1 * threshold:  # farther out the best vector may be on another hill
+                start = best
             return 0.0 if abs(drop - threshold) < _CLOSE else drop - threshold
 
         inner, outer = 0.0, min(distance, farthest)

@@ -95,12 +95,14 @@ class Quantities:
             values[index] = number**0.5 if squared else number
         return values
 
-    def without_correlations(self, values: Mapping[int, float], effect: int) -> dict[int, float]:
-        """The values by index, less the correlations of an effect."""
-        return {
-            k: value
-            for k, value in values.items()
-            if not (self.all[k].role == "cor" and effect in self.all[k].place)
+    def sd_index(self, effect: int) -> int:
+        return len(self.places) + effect
+
+    def without_effect(self, values: Mapping[int, float], effect: int) -> dict[int, float]:
+        """The values by index, with an SD of 0 for an effect, which then has no correlations."""
+        lost = [k for k in values if self.all[k].role == "cor" and effect in self.all[k].place]
+        return {k: value for k, value in values.items() if k not in lost} | {
+            self.sd_index(effect): 0
         }
 
     def values(self, vector: Floats) -> Floats:

@@ -1,6 +1,5 @@
 """One search for a maximum: cheap rules first, then the rule asked for."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +8,7 @@ from .._checks import Floats
 from ..likelihood.calculus import Point
 from ..quadrature.schemes import Options
 from .charts import Chart
-from .limits import Limit
+from .limits import Limit, apexes, asymptotes
 from .optimiser import Ending, Evaluate, Quadratic, Summit, climb
 from .progress import Progress
 
@@ -22,16 +21,14 @@ _NARROW = 0.1  # a move that changes the model by a smaller share lies along a v
 
 @dataclass(frozen=True)
 class Aim:
-    """The rule to maximise; the decrement to reach; what one cluster weighs; the largest spread
-    of the random effects to follow; and whether standard errors are wanted.
-    """
-
-    options: Options
-    goal: float
-    scale: float
-    ceiling: float
+    options: Options  # of the rule to maximise
+    goal: float  # the decrement to reach
+    scale: float  # what a typical cluster weighs
+    ceiling: float  # the largest spread of the random effects to follow
+    typical_sds: Floats
     workers: int
-    needs_information: bool
+    needs_information: bool  # for standard errors, and not only for steps
+    minds_limits: bool = True
 
 
 @dataclass
@@ -44,11 +41,12 @@ class Tally:
 
 
 class Search:
-    """It stops early on the way to one of `limits`."""
-
-    def __init__(self, chart: Chart, aim: Aim, tally: Tally, limits: Sequence[Limit]) -> None:
+    def __init__(self, chart: Chart, aim: Aim, tally: Tally) -> None:
         self.chart, self.calculus, self.basis = chart, chart.calculus, chart.basis
-        self.aim, self.tally, self.limits = aim, tally, limits
+        self.aim, self.tally = aim, tally
+        self.limits: list[Limit] = []
+        if aim.minds_limits:
+            self.limits = [*asymptotes(chart), *apexes(chart, aim.typical_sds)]
         self.last: Summit | None = None
         self.minds_valleys = False
 
@@ -60,8 +58,8 @@ class Search:
             return summit
         self.minds_valleys, self.last = False, None
         square, vector = self.chart.squared(summit.point.vector)
-        detour = Search(square, replace(self.aim, needs_information=False), self.tally, self.limits)
-        vector = detour._by_stages(vector, True).point.vector
+        detour = Search(square, replace(self.aim, needs_information=False), self.tally)
+        vector = detour._next_vector(detour._by_stages(vector, True))
         return self._by_stages(self.chart.adopt(square, vector), True)
 
     def _by_stages(self, vector: Floats, near: bool) -> Summit:
@@ -99,7 +97,7 @@ class Search:
         most_steps: int | None = None,
         rough_goal: float | None = None,
     ) -> Summit:
-        point = evaluate(vector, self.last and self.last.point)
+        point = evaluate(vector, None if self.last is None else self.last.point)
         if point is None and self.last is not None:
             return replace(self.last, ending=Ending.STUCK)
         if point is None:
@@ -132,11 +130,11 @@ class Search:
         return None
 
     def _attracting(self, point: Point, shape: Quadratic) -> list[Limit]:
-        """The limits that hold the maximum, which is plain within a fifth of a standard error."""
-        if not self.limits or shape.decrement > 0.04 * self.aim.scale:
+        if not self.limits:
             return []
         step = self.basis @ (shape.axes @ shape.newton_step)
-        return [limit for limit in self.limits if limit.attracts(point.vector, step)]
+        decrement = shape.decrement / self.aim.scale
+        return [limit for limit in self.limits if limit.attracts(point.vector, step, decrement)]
 
     def limits_reached(self, summit: Summit) -> list[Limit]:
         """Far out on the flat the derivatives are all rounding, so a search may stick there."""

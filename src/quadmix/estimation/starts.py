@@ -88,8 +88,8 @@ def _least_squares(outcome: Outcome, conditioned: Conditioned, role: str, target
         coordinates = dtrtri(root[rows, rows])[0].T @ (outcome.design[rows] @ target)
     columns = root[rows][:, places]
     lengths = np.where(columns.any(axis=0), np.linalg.norm(columns, axis=0), 1.0)
-    solution: Floats = np.linalg.lstsq(columns / lengths, coordinates / len(target), rcond=1e-13)[0]
-    return solution / lengths
+    solution = np.linalg.lstsq(columns / lengths, coordinates / len(target), rcond=1e-13)[0]
+    return np.asarray(solution / lengths, dtype=np.float64)
 
 
 def _combine(outcome: Outcome, role: str, coefficients: Floats) -> Floats:
@@ -103,12 +103,12 @@ def _split_variance(residuals: Floats, outcome: Outcome) -> tuple[float, float]:
     starts = outcome.clusters.starts
     sizes = np.diff(starts)
     means = np.add.reduceat(residuals, starts[:-1]) / sizes
-    spread = means @ means / len(means)
+    spread = float(means @ means) / len(means)
     if len(residuals) == len(sizes):
         return spread / 2, spread / 2
     deviations = residuals - np.repeat(means, sizes)
-    within = deviations @ deviations / (len(residuals) - len(sizes))
-    return within, max(spread - within * np.mean(1 / sizes), 0.0)
+    within = float(deviations @ deviations) / (len(residuals) - len(sizes))
+    return within, max(spread - within * float(np.mean(1 / sizes)), 0.0)
 
 
 def starting_values(

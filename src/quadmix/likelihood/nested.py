@@ -20,6 +20,7 @@ from ..quadrature.schemes import Options, normal_scheme
 from .integrator import MOST_CHUNK_SUMS, Integrator, Pass, Sums, mirrored, weighted_total
 
 _MOST_INTEGRALS = 2**20  # inner ones in a pass
+_INNER_SHARE = 0.2  # of the tolerance
 _STENCIL_WIDTH = 1e-2  # wide enough that the inner integrals' noise stays out of the curvature
 
 
@@ -47,9 +48,9 @@ class Shifted:
         sizes = self.firsts[owners + 1] - self.firsts[owners]
         if (queries := self.integrator.queries) is not None:
             sizes += np.diff(queries.starts[self.firsts])[owners]
-        loads = (
+        loads = np.cumsum(
             sizes / _MOST_INTEGRALS + (sums + self.coefficients.size) / MOST_CHUNK_SUMS
-        ).cumsum()
+        )
         edges = np.unique(np.searchsorted(loads, np.arange(loads[-1] + 1), side="right"))
         return map(slice, edges[:-1], edges[1:])
 
@@ -86,10 +87,11 @@ class OuterIntegral(Shifted):
         super().__init__(nested.inner, nested.firsts, inner, coefficients[:, 1 : 1 + outer])
         self.workers, self.outer, self.effects = workers, outer, inner.shape[1] - 1
         self.options = self.inner_options = options
-        if options.order is None and options.tol is not None:
+        self.tol = options.tol if options.order is None else None
+        if self.tol is not None:
             # The inner errors add up, and must not be mistaken for changes between outer rules.
-            self.options = replace(options, tol=options.tol * 0.8)
-            share = max(options.tol / (5 * nested.most_members), 1e-13)
+            self.options = replace(options, tol=(1 - _INNER_SHARE) * self.tol)
+            share = max(_INNER_SHARE * self.tol / nested.most_members, 1e-13)
             self.inner_options = replace(options, tol=share)
         elif options.mode_tolerance is None:
             self.inner_options = replace(options, mode_tolerance=1e-10)
@@ -130,15 +132,12 @@ class OuterIntegral(Shifted):
         driver = Driver(self.integrand, len(self.best), self.outer, scheme, hints, reporter).run(1)
         results = driver.results
         results.errors[:] += self.inner_errors
-        if self.options.order is None and self.options.tol is not None:
-            within = results.errors <= self.options.tol / 0.8
-            self.inner_statuses[within & (self.inner_statuses <= Status.ROUNDING)] = (
-                Status.CONVERGED
-            )
-            self.inner_statuses[~within & (self.inner_statuses == Status.CONVERGED)] = (
-                Status.ROUNDING
-            )
-        np.maximum(results.statuses, self.inner_statuses, out=results.statuses)
+        statuses = self.inner_statuses
+        if self.tol is not None:  # an inner miss matters only if the total misses too
+            within = results.errors <= self.tol
+            statuses[within & (statuses <= Status.ROUNDING)] = Status.CONVERGED
+            statuses[~within & (statuses == Status.CONVERGED)] = Status.ROUNDING
+        results.statuses[:] = np.maximum(results.statuses, statuses)
         return driver
 
 
@@ -319,12 +318,8 @@ class _Derivatives:
             )
             masses = np.exp(log_weights[part] + values)
             kept = masses > 1e-200
-            own, masses, scores, monomials = (
-                owners[part][kept],
-                masses[kept],
-                scores[kept],
-                monomials[kept],
-            )
+            own, masses = owners[part][kept], masses[kept]
+            scores, monomials = scores[kept], monomials[kept]
             np.add.at(self.mass, own, masses)
             np.add.at(self.scores, own, masses[:, None] * scores)
             np.add.at(self.ascent, own, np.einsum("n,nk,nj->nkj", masses, ascent[kept], monomials))

@@ -105,7 +105,7 @@ class FlatVector:
         return factor
 
     def with_factor(self, vector: Floats, factor: Floats) -> Floats:
-        return np.r_[vector[: self.first_factor], [factor[pair] for pair in self.pairs]]
+        return np.append(vector[: self.first_factor], [factor[pair] for pair in self.pairs])
 
     def unpack(self, vector: Floats) -> Parameters:
         values, factor = self.values(vector), self.factor(vector)
