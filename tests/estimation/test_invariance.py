@@ -46,6 +46,21 @@ def test_seconds_and_calendar_years_change_nothing(family, order, origin, unit):
         assert unit * found.se[name] == pytest.approx(error, rel=0.005)
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_calendar_years_change_no_profile_or_held_fit_of_a_slope(family):
+    formula, years = f"{family} ~ x + time + (1 + time | id)", DATA.assign(time=DATA.time + 2020)
+    for options in (
+        {"fixed": {"sd[time]": 0.4}},
+        {"fixed": {"time": 1}},
+        {"start": {"sd[time]": 3}},
+        {},
+    ):
+        found, expected = (fit(formula, data, family, **options) for data in (years, DATA))
+        assert_same_fit(found, expected, ["x"])
+    ends = [each.confint("sd[time]", method="profile")["sd[time]"] for each in (found, expected)]
+    assert ends[0] == pytest.approx(ends[1], abs=2e-3)
+
+
 @pytest.mark.parametrize(("origin", "unit"), [(1e8, 1), (0, 1e-12), (0, 1e12)])
 def test_the_units_of_a_gaussian_response_change_nothing(origin, unit):
     formula = FORMULA.format("gaussian")

@@ -44,6 +44,11 @@ class Chart:
         """The root mean square of the random part of the linear predictors."""
         return float(np.linalg.norm(self.coefficients(vector)[:, 1:]))
 
+    def sizes(self, vector: Floats) -> Floats:
+        """How far a change of 1 in each entry of the vector moves the linear predictors."""
+        sizes: Floats = np.linalg.norm(self.calculus.full_jacobian(vector, self.metric), axis=0)
+        return sizes
+
     def moves(self, vector: Floats) -> Floats:
         """How each direction of the basis changes the flattened coefficients."""
         return self.calculus.full_jacobian(vector, self.metric) @ self.basis

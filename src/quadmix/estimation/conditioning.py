@@ -78,8 +78,7 @@ def triangular_root(matrix: Floats, sizes: Floats) -> Floats:
     if len(matrix) >= matrix.shape[1]:
         root = qr(matrix, mode="raw", check_finite=False)[1]
         if (abs(root.diagonal()) > _DEPENDENT * sizes).all():
-            signed: Floats = root * np.sign(root.diagonal())[:, None]
-            return signed
+            return np.asarray(root * np.sign(root.diagonal())[:, None], dtype=np.float64)
     basis = np.zeros_like(matrix.T)
     for k, column in enumerate(matrix.T):
         for _ in range(2):

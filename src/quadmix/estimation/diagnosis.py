@@ -151,8 +151,7 @@ class Diagnosis:
     def _moved_by(self, move: Floats) -> list[int]:
         """The quantities that make most of a move, judged by its effect on the predictors."""
         quantities, flat = self.quantities, self.quantities.vector
-        jacobian = self.chart.calculus.full_jacobian(self.estimator.start, self.chart.metric)
-        sizes, first = np.linalg.norm(jacobian, axis=0), flat.first_factor
+        sizes, first = self.chart.sizes(self.estimator.start), flat.first_factor
         sd_sizes = flat.factor(sizes).diagonal()
         values = quantities.values(self.vector)
         changes = np.nan_to_num(abs(quantities.jacobian(self.vector) @ move))

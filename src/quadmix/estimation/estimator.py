@@ -15,6 +15,7 @@ from .charts import Chart
 from .conditioning import check_fixed_effects, condition
 from .limits import asymptotes
 from .optimiser import Summit
+from .placement import Placement
 from .progress import Progress
 from .restrictions import Restrictions
 from .search import Aim, Search, Tally
@@ -110,11 +111,17 @@ class Estimator:
         restrictions = Restrictions(self.quantities, held)
         return Chart.at(self.start, self.calculus, self.metric, restrictions)
 
+    def assign(self, vector: Floats, wanted: Mapping[int, float]) -> Floats:
+        """A new vector with these values."""
+        if not wanted:
+            return vector.copy()
+        return Placement(self._chart({}), self.start, self.typical_sds).place(vector, wanted)
+
     def maximise(
         self, start: Floats, held: Mapping[int, float], progress: Progress, near: bool = False
     ) -> Maximum:
         """`near` says that the start is close to the maximum, and that only its height matters."""
-        vector = self.quantities.assign(start, held, self.typical_sds).copy()
+        vector = self.assign(start, held)
         chart, tally = self._chart(held), Tally(progress, self.settings.max_iterations)
         for limit in asymptotes(chart):
             if limit.is_near(vector):  # where no slope is left to show the way back
@@ -142,7 +149,7 @@ class Estimator:
             held = limit.added_to(held)
         at_limit, narrower = self._ascend(
             Search(self._chart(held), search.aim, search.tally),
-            self.quantities.assign(vector, held, self.typical_sds),
+            self.assign(vector, held),
             True,
         )
         if at_limit.point.value > summit.point.value - search.aim.goal:

@@ -67,7 +67,7 @@ def estimate(
     estimator = Estimator(model, settings, restrictions)
     if start is None or isinstance(start, Mapping):
         wanted = quantities.checked(start or {}, "start")
-        vector = quantities.assign(estimator.start, wanted, estimator.typical_sds)
+        vector = estimator.assign(estimator.start, wanted)
     else:
         vector = model.to_vector(start)
     with Progress(None if progress is None else flag("progress", progress)) as display:

@@ -66,12 +66,13 @@ class Profile:
                 f"the profile of {self.quantity.name} failed at {value:.6g}: "
                 f"{summit.ending.value}; use method='wald'"
             )
-        height = summit.point.value + level * summit.shape.decrement / 2
-        if height > self.findings.loglik + 10 * self.estimator.settings.tol:
+        if summit.point.value > self.findings.loglik + 10 * self.estimator.settings.tol:
             raise RuntimeError(
                 f"the likelihood is higher at {quantities.names[index]} = {value:.6g} than at "
                 "the fit, which is only a local maximum; fit again with that in start="
             )
+        # What is left to gain is half the decrement near a peak, and all of it as an SD runs away.
+        height = summit.point.value + summit.shape.decrement * (0.5 if level else 1.0)
         return float(np.sqrt(2 * max(self.findings.loglik - height, 0))), summit.point.vector
 
     def _may_vanish(self, effect: int, threshold: float) -> bool:

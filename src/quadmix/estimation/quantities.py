@@ -138,8 +138,6 @@ class Quantities:
 
         An effect that is to be correlated but does not vary gets its entry of `spare_sds`.
         """
-        if not wanted:
-            return vector
         flat, values = self.vector, self.vector.values(vector)
         logs = {place: log for log, place in flat.schema.exponentials.items()}
         given = {self.all[k].place: value for k, value in wanted.items() if k < len(self.places)}
