@@ -162,6 +162,20 @@ def test_a_comparison_that_would_mislead_is_refused(terms, options, message):
         qm.compare(poisson_fit("x + (1 | id)"), poisson_fit(terms, **options))
 
 
+def test_joint_fits_with_different_associations_are_not_nested():
+    visits = qm.Submodel(
+        "log_bili ~ year + (1 + year | id)", oracles.dataset("pbcseq.csv"), family="gaussian"
+    )
+    events, fits = oracles.dataset("pbcseq_survival.csv"), []
+    for tie in ("loadings", "current_value"):
+        event = qm.Submodel(
+            "Surv(years, death) ~ trt", events, family="weibull", association=tie, time="year"
+        )
+        fits.append(qm.fit_joint({"outcome": visits, "event": event}, workers=1))
+    with pytest.raises(ValueError, match="different ways"):
+        qm.compare(*fits)
+
+
 def test_a_failed_fit_is_not_compared():
     with pytest.warns(qm.ConvergenceWarning):
         failed = poisson_fit("x + (1 + time | id)", max_iterations=1)

@@ -133,6 +133,9 @@ def _obstacle(small: Inference, large: Inference, pairs: Pairs) -> str | None:
         own, wider = outcome.schema.family, other.schema.family
         if own != wider and own.name not in _LIMITS.get(wider.name, ()):
             return f"one is {own.name} ({own.link}) and the other {wider.name} ({wider.link})"
+        ties = [(each.schema.association, each.schema.source) for each in (outcome, other)]
+        if ties[0] != ties[1]:
+            return f"they tie {name!r} to the effects in different ways"
         if (lacking := next(_lacking(name, outcome, other, pairs), None)) is not None:
             return f"the larger lacks {lacking}"
     return None
