@@ -41,9 +41,9 @@ class Model(Likelihood):
     >>> outcome = qm.Outcome([2, 4, 0, 1, 9, 7], [1] * 6, None, list("aabbcc"), family="poisson")
     >>> model = qm.Model(outcome)
     >>> print(f"{model.loglik(qm.Parameters(coef=[1.0], cov=0.5)).total:.4f}")
-    -13.6524
+    -13.3842
     >>> print(f"{model.fit().loglik:.4f}")
-    -13.4897
+    -13.2658
     """
 
     def fit(
