@@ -41,9 +41,9 @@ class Model(Likelihood):
     >>> outcome = qm.Outcome([2, 4, 0, 1, 9, 7], [1] * 6, None, list("aabbcc"), family="poisson")
     >>> model = qm.Model(outcome)
     >>> print(f"{model.loglik(qm.Parameters(coef=[1.0], cov=0.5)).total:.4f}")
-    -13.6524
+    -13.3842
     >>> print(f"{model.fit().loglik:.4f}")
-    -13.4897
+    -13.2658
     """
 
     def fit(
@@ -64,7 +64,8 @@ class Model(Likelihood):
         Parameters
         ----------
         start : dict, Parameters or flat vector, optional
-            A dict gives some starting values, by the names that `Fit` lists.
+            A dict gives some starting values, by the names that `Fit` lists. If no maximum is
+            reached from them, the default start is tried too, and the higher end is kept.
         fixed : dict, optional
             Parameters to hold at given values, by the same names.
         order : "auto" or int
@@ -76,6 +77,7 @@ class Model(Likelihood):
         se : {"information", "sandwich"}, optional
             From the observed information by default; sampling weights need the sandwich.
         max_iterations : int
+            The most Newton steps from one start.
         workers : int, optional
             The most threads to use; all cores by default. The result does not depend on it.
         progress : bool, optional

@@ -28,7 +28,7 @@ class Scale:
     slope: Callable[[Any], Any]
 
 
-_LINE = Scale(-np.inf, np.inf, np.positive, np.positive, np.ones_like)
+LINE = Scale(-np.inf, np.inf, np.positive, np.positive, np.ones_like)
 _POSITIVE = Scale(0.0, np.inf, np.log, np.exp, np.reciprocal)
 _CORRELATION = Scale(-1.0, 1.0, np.arctanh, np.tanh, lambda r: 1 / (1 - r * r))
 
@@ -47,7 +47,7 @@ class Quantity:
     def scale(self) -> Scale:
         if self.role in ("sd", "dispersion"):
             return _POSITIVE
-        return _CORRELATION if self.role == "cor" else _LINE
+        return _CORRELATION if self.role == "cor" else LINE
 
 
 class Quantities:
@@ -95,6 +95,16 @@ class Quantities:
             values[index] = number**0.5 if squared else number
         return values
 
+    def sd_index(self, effect: int) -> int:
+        return len(self.places) + effect
+
+    def without_effect(self, values: Mapping[int, float], effect: int) -> dict[int, float]:
+        """The values by index, with an SD of 0 for an effect, which then has no correlations."""
+        lost = [k for k in values if self.all[k].role == "cor" and effect in self.all[k].place]
+        return {k: value for k, value in values.items() if k not in lost} | {
+            self.sd_index(effect): 0
+        }
+
     def values(self, vector: Floats) -> Floats:
         """A correlation with an effect that does not vary is NaN."""
         sds, units = self._directions(vector)
@@ -128,8 +138,6 @@ class Quantities:
 
         An effect that is to be correlated but does not vary gets its entry of `spare_sds`.
         """
-        if not wanted:
-            return vector
         flat, values = self.vector, self.vector.values(vector)
         logs = {place: log for log, place in flat.schema.exponentials.items()}
         given = {self.all[k].place: value for k, value in wanted.items() if k < len(self.places)}
