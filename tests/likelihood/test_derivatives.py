@@ -103,3 +103,17 @@ def test_derivatives_refuse_what_the_vector_cannot_hold():
         model.derivatives(params)
     with pytest.raises(ValueError, match="mean 0"):
         model.derivatives(qm.Parameters(coef=[1, 0], mixing=qm.Normal([1, 0], np.eye(2))))
+
+
+@pytest.mark.parametrize("family", ["negative_binomial", "gamma"])
+@pytest.mark.parametrize("size", [1e3, 1e5, 1e7])
+def test_the_information_on_a_large_dispersion(family, size):
+    """With a large mean too, the kernel's score and the constant's nearly cancel."""
+    rng, groups = np.random.default_rng(0), np.arange(500) // 10
+    y = rng.gamma(size, np.exp(rng.normal(size=50))[groups])
+    y = rng.poisson(y) if family == "negative_binomial" else y
+    model = qm.Model(qm.Outcome(y, np.ones(500), None, groups, family=family))
+    vector, step = np.array([np.log(size), np.log(size), 1]), np.array([0, 0.03, 0])
+    values = [model.loglik(vector + k * step).total for k in (-1, 0, 1)]
+    second = np.diff(values, 2)[0] / 0.03**2
+    assert model.derivatives(vector).information[1, 1] == pytest.approx(-second, rel=1e-3)

@@ -83,8 +83,7 @@ cdef inline void write_derivatives(
     for t in range(count):  # the covariance of the node scores needs only their mean
         moments.batch_scores[t * BATCH_CLUSTERS + place] = root_weight * moments.score[t]
     if problem.moving:
-        set_pulls(worker, peak, q)
-    add_row_scores(worker, q)
+        add_motion(worker, peak, q)
     for t in range(count):
         moments.gradient[t] += weight * moments.score[t]
     if problem.scores != NULL:

@@ -234,6 +234,9 @@ cdef inline void strip_derivatives(
             entry[0] = terms.d1
             entry[curvature_sheet(0, 0) * stride] = terms.d2
             for k in range(extras_of(traits)):
+                # The constant's part goes in here, since it may cancel nearly all of the kernel's.
+                terms.extra[k] += field(&rows, CONSTANT_D1 + k)[begin + i]
+                terms.extra_extra[2 * k] += field(&rows, CONSTANT_D2 + k)[begin + i]
                 entry[(1 + k) * stride] = terms.extra[k]
                 entry[curvature_sheet(0, 1 + k) * stride] = terms.d1_extra[k]
                 entry[curvature_sheet(1 + k, 1 + k) * stride] = terms.extra_extra[2 * k]

@@ -214,26 +214,6 @@ cdef inline void take_moments(
                 add_ascent(worker, q)
 
 
-cdef inline void add_row_scores(Worker* worker, int q) noexcept nogil:
-    """Add what the cluster's score gets from the constants, and from the motion of the grid."""
-    cdef const Problem* problem = worker.problem
-    cdef const Term* term
-    cdef const Rows* rows
-    cdef const double* column
-    cdef const double* pull
-    cdef int t
-    for t in range(problem.term_count):
-        term = &problem.terms[t]
-        rows = &worker.rows[term.block]
-        column = design_column(rows, term.column) + rows.begin
-        if term.predictor:
-            pull = field(rows, CONSTANT_D1 + term.predictor - 1)
-            worker.moments.score[t] += dot(column, pull + rows.begin, rows.end - rows.begin)
-        if problem.moving:
-            pull = field(rows, pull_field(term.predictor, term.axis, q))
-            worker.moments.score[t] += dot(column, pull + rows.begin, rows.end - rows.begin)
-
-
 cdef void begin_batch_moments(Worker* worker) noexcept nogil:
     cdef const Problem* problem = worker.problem
     cdef int q = problem.settings.q, b, name, extras
@@ -244,11 +224,6 @@ cdef void begin_batch_moments(Worker* worker) noexcept nogil:
         extras = extras_of(rows.block.traits)
         for name in range(SLOPES + q, pull_field(0, 0, q) if extras else moment_field(0, 1, q)):
             fill(field(rows, name), 0.0, rows.count + LANES)
-        for name in range(extras):
-            copy(
-                field(rows, moment_field(1 + name, 1 + name, q)), field(rows, CONSTANT_D2 + name),
-                rows.count,
-            )
 
 
 cdef void end_batch_moments(Worker* worker, Py_ssize_t first, int count) noexcept nogil:

@@ -93,3 +93,19 @@ cdef inline void set_pulls(Worker* worker, const Search* peak, int q) noexcept n
                     bend * load(field(rows, D2_EXTRA + k) + i)
                     + shift * load(field(rows, D1_EXTRA + k) + i),
                 )
+
+
+cdef inline void add_motion(Worker* worker, const Search* peak, int q) noexcept nogil:
+    """Add to the cluster's score."""
+    cdef const Term* term
+    cdef const Rows* rows
+    cdef int t
+    set_pulls(worker, peak, q)
+    for t in range(worker.problem.term_count):
+        term = &worker.problem.terms[t]
+        rows = &worker.rows[term.block]
+        worker.moments.score[t] += dot(
+            design_column(rows, term.column) + rows.begin,
+            field(rows, pull_field(term.predictor, term.axis, q)) + rows.begin,
+            rows.end - rows.begin,
+        )

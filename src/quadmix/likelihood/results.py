@@ -65,7 +65,8 @@ class _Spread:
     @property
     def sd(self) -> Floats:
         """The posterior standard deviations, of shape (clusters, q)."""
-        return np.sqrt(self.cov.diagonal(axis1=1, axis2=2).clip(min=0))
+        variances: Floats = self.cov.diagonal(axis1=1, axis2=2).clip(min=0)
+        return np.sqrt(variances)
 
 
 @dataclass(frozen=True, eq=False)
