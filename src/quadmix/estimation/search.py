@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._checks import Floats
+from .._limits import MAX_GRID_NODES
 from ..likelihood.calculus import Point
 from ..quadrature.schemes import Options
 from .charts import Chart
 from .limits import Limit, apexes, asymptotes
-from .optimiser import Ending, Evaluate, Quadratic, Summit, climb
+from .optimiser import Ending, Evaluate, Quadratic, Summit, climb, quadratic_at
 from .progress import Progress
 
 _LOUIS_TOLERANCE = 2e-3  # in the information, so half of it in a standard error
+_INFORMATION_ERROR = 1e3  # on its faintest axis, as a multiple of the value's quadrature error
 _ROUGH_ORDERS = {1: 7, 2: 5, 3: 5, 4: 5, 5: 3, 6: 3}  # by effects; with more, none pays
 _LEAST_LOUIS_ORDER = 5
 _INTERRUPTIONS = (Ending.RUNAWAY, Ending.NEAR_LIMIT, Ending.IN_VALLEY)
@@ -74,14 +76,16 @@ class Search:
             summit = self._climb(rough, vector, 0 if near else 12, 30 * self.aim.scale)
             vector = vector if near else self._next_vector(summit)
         if options.order is None:
-            return self._climb(self._by_louis(options), vector)
+            return self._sharpened(self._climb(self._by_louis(options), vector))
 
         # At a fixed order Louis's identity is only as good as the rule. Where it is too poor for
         # the steps or for the standard errors, differences of the exact gradient take over.
         if not low_order:
             summit = self._climb(self._by_louis(options), vector, 8)
-            if summit.ending in _INTERRUPTIONS or self._suffices(summit):
+            if summit.ending in _INTERRUPTIONS:
                 return summit
+            if summit.ending is Ending.CONVERGED and (trusted := self._trusted(summit)):
+                return trusted
             vector = summit.point.vector
         if self.last is not None:
             summit = self._climb(self._by_secants(options), vector, 40, self.aim.goal)
@@ -142,10 +146,22 @@ class Search:
             return [limit for limit in self.limits if limit.is_near(summit.point.vector)]
         return self._attracting(summit.point, summit.shape)
 
-    def _suffices(self, summit: Summit) -> bool:
-        if summit.ending is not Ending.CONVERGED:
-            return False
-        return not self.aim.needs_information or self._louis_holds(summit)
+    def _sharpened(self, summit: Summit) -> Summit:
+        """Climb on with a finer rule if quadrature error could blur the least curvature.
+
+        It decides the largest standard errors, and whether the data determine everything.
+        """
+        options, least = self.aim.options, abs(summit.shape.curvatures).min(initial=np.inf)
+        blur, allowed = _INFORMATION_ERROR * summit.point.error, 5e-3 * least
+        if (
+            summit.ending is not Ending.CONVERGED
+            or not self.aim.needs_information
+            or blur <= allowed
+        ):
+            return summit
+        assert options.tol is not None
+        tol = max(options.tol * np.clip(0.1 * allowed / blur, 1e-4, 1e-2), 1e-12)
+        return self._climb(self._by_louis(replace(options, tol=float(tol))), summit.point.vector)
 
     def _next_vector(self, summit: Summit) -> Floats:
         shape, vector = summit.shape, summit.point.vector
@@ -214,19 +230,36 @@ class Search:
 
         return evaluate
 
-    def _louis_holds(self, summit: Summit) -> bool:
-        """Test the information on one step, of the same share of a standard error on every axis."""
-        shape, point = summit.shape, summit.point
-        if not len(shape.curvatures):
-            return True
+    def _trusted(self, summit: Summit) -> Summit | None:
+        """The summit with an information from Louis's identity that holds at the fixed order.
+
+        It is tested on one step, of the same share of a standard error on every axis. The identity
+        needs more nodes than the value does, so a higher order gets a turn too.
+        """
+        shape, point, options = summit.shape, summit.point, self.aim.options
+        if not self.aim.needs_information or not len(shape.curvatures):
+            return summit
         if not shape.curvatures.min() > 0:
-            return False
-        assert point.information is not None
+            return None
         size, roots = 100 * self.calculus.integrator.difference_step, np.sqrt(shape.curvatures)
         step = shape.axes @ (size / roots)
-        change = self.calculus.gradient_change(
-            point, step, self.aim.options, self.aim.workers, self.basis
-        )
+        change = self.calculus.gradient_change(point, step, options, self.aim.workers, self.basis)
         self.tally.passes += 1
-        misses = (change + point.information @ step) @ shape.axes / roots
-        return bool(abs(misses).max() < _LOUIS_TOLERANCE * size)
+
+        def holds(information: Floats | None) -> bool:
+            assert information is not None
+            misses = (change + information @ step) @ shape.axes / roots
+            return bool(abs(misses).max() < _LOUIS_TOLERANCE * size)
+
+        if holds(point.information):
+            return summit
+        assert options.order is not None
+        if (options.order + 2) ** len(self.calculus.layout.schema.effects) > MAX_GRID_NODES:
+            return None
+        finer = self._evaluate(point.vector, point, replace(options, order=options.order + 2), True)
+        if finer is None or not holds(finer.information):
+            return None
+        point = replace(point, information=finer.information)
+        return replace(
+            summit, point=point, shape=quadratic_at(point, self.chart.restrictions, self.basis)
+        )
