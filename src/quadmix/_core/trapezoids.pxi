@@ -31,7 +31,7 @@ cdef bint begin_sweep(Rule* rule, const Search* peak, double radius, int q) noex
     multiply(root, peak.mode, middle, q)
     for k in range(q):
         half = radius * sqrt(inner_product(root + k * q + k, root + k * q + k, q - k))
-        if not half < MAX_AXIS_NODES:
+        if not half + fabs(middle[k]) < MAX_AXIS_NODES:  # NaN too
             return False
         rule.low[k] = <int>floor((-middle[k] - half) / rule.step)
         rule.high[k] = <int>ceil((-middle[k] + half) / rule.step)
