@@ -64,6 +64,7 @@ def test_a_hundred_thousand_calls_leak_nothing():
                     qm.marginalize(lambda b: -b[:, 0] ** 2, mixing=qm.Normal())
                     model_of(2, 4, 1).loglik(qm.Parameters(cov=1.0))
             gc.collect()
+            sys._clear_type_cache()  # which holds up to 4,096 attribute names
             return int(open("/proc/self/statm").read().split()[1]), sys.getallocatedblocks()
         import gc
         before, after = burst(3000), burst(100_000)
