@@ -85,7 +85,8 @@ def compare(first: Inference, second: Inference) -> Comparison:
 
 def _matched_levels(small: Inference, large: Inference) -> Pairs:
     """Each level of the smaller model, with the level of the larger that has its clusters."""
-    own, wider = (levels_of(fit._with_data("a comparison").model) for fit in (small, large))
+    samples = (fit._with_data("a comparison").sample for fit in (small, large))
+    own, wider = (levels_of(sample.whole("a comparison")) for sample in samples)
     pairs = []
     for level in own:
         match = next((each for each in wider if each.has_rows_of(level)), None)

@@ -9,9 +9,11 @@ from scipy.linalg import qr
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from .._checks import Floats
+from ..likelihood.likelihood import Likelihood
 from ..likelihood.outcomes import Outcome
 from ..likelihood.schema import qualified
 from ..quadrature.schemes import SPARE
+from .samples import Kept, Sample
 
 _DEPENDENT = 1e-11  # the share of a column that the earlier ones leave unexplained
 _WELL_POSED = 1e-2
@@ -22,55 +24,80 @@ _QR_ROWS = 1 << 16
 class Conditioned:
     """`root` takes an outcome's coefficients to those of orthonormal columns, of mean square 1.
 
-    `table` holds those columns, unless the outcome's own are good enough to compute with.
-    `sizes` is the root mean square of each of its own.
+    `table` holds those columns for each part, unless the outcome's own are good enough to compute
+    with. `sizes` is the root mean square of each of its own, and `centres` what was taken off.
     """
 
     root: Floats
     sizes: Floats
-    table: Floats | None
+    centres: Floats
+    table: Kept | None
 
 
-def condition(outcome: Outcome) -> Conditioned:
-    design, places = outcome.design, outcome.places
-    root, sizes = np.eye(len(design)), np.ones(len(design))
+def condition(sample: Sample, name: str) -> Conditioned:
+    outcome = sample.layout.outcomes[name]
+    places, count = outcome.places, outcome.spans[-1]
+    root, sizes, centres = np.eye(count), np.ones(count), np.zeros(count)
     estimated = outcome.spans[1] - sum(place < outcome.spans[1] for place in places["unit"])
-    groups = [range(estimated), range(len(design) - len(places["zero"]), len(design))]
-    centres = np.zeros(len(design))
+    spans = [range(estimated), range(count - len(places["zero"]), count)]
     if outcome.schema.categories:  # the thresholds are its intercept, and take the means of x
-        groups = [range(max(places["z"]) + 1), range(max(places["z"]) + 1, estimated)]
-        centres[places["x"]] = design[places["x"]].mean(axis=1)
+        spans = [range(max(places["z"]) + 1), range(max(places["z"]) + 1, estimated)]
+        rows, sums = sample.total(_fixed_sums, name=name)
+        centres[places["x"]] = sums / rows
         root[places["thresholds"]] -= centres
 
-    inverses, well_posed = [], True
-    for group in (slice(group.start, group.stop) for group in groups if group):
-        columns = design[group] - centres[group, None] if centres[group].any() else design[group]
-        gram = columns @ columns.T / columns.shape[1]
+    groups, well_posed = [slice(span.start, span.stop) for span in spans if span], True
+    for group in groups:
+        rows, products = sample.total(_products, name=name, group=group, centres=centres)
+        gram = products / rows
         sizes[group] = np.sqrt(gram.diagonal() + centres[group] ** 2)
         triangle, failed = dpotrf(gram)
         if failed or not (triangle.diagonal() > _WELL_POSED * sizes[group]).all():
-            triangle, well_posed = triangular_root(_tall_root(columns), sizes[group]), False
+            roots = sample.each(_tall_root, name=name, group=group, centres=centres)
+            triangle = triangular_root(np.concatenate(roots) / math.sqrt(rows), sizes[group])
+            well_posed = False
         root[group, group] = triangle
-        inverses.append((group, columns, triangle))
     if well_posed:
-        return Conditioned(root, sizes, None)
-
-    table = outcome.table.copy()
-    for group, columns, triangle in inverses:
-        kept = triangle.diagonal() != 0
-        inverse = dtrtri(triangle + np.diag(~kept))[0] * kept
-        np.matmul(inverse.T, columns, out=table[len(table) - len(design) :][group, :-SPARE])
-    return Conditioned(root, sizes, table)
+        return Conditioned(root, sizes, centres, None)
+    table = sample.keep(_orthonormal_table, name=name, groups=groups, centres=centres, root=root)
+    return Conditioned(root, sizes, centres, table)
 
 
-def _tall_root(columns: Floats) -> Floats:
-    """A small matrix with the columns' mean products, without squaring their condition number."""
-    rows = columns.shape[1]
-    parts = [
+def _fixed_sums(part: Likelihood, name: str) -> tuple[int, Floats]:
+    outcome = part._layout.outcomes[name]
+    return len(outcome.y), outcome.design[outcome.places["x"]].sum(axis=1)
+
+
+def _centred(part: Likelihood, name: str, group: slice, centres: Floats) -> Floats:
+    columns = part._layout.outcomes[name].design[group]
+    return columns - centres[group, None] if centres[group].any() else columns
+
+
+def _products(part: Likelihood, name: str, group: slice, centres: Floats) -> tuple[int, Floats]:
+    columns = _centred(part, name, group, centres)
+    return columns.shape[1], columns @ columns.T
+
+
+def _tall_root(part: Likelihood, name: str, group: slice, centres: Floats) -> Floats:
+    """A small matrix with the columns' products, without squaring their condition number."""
+    columns = _centred(part, name, group, centres)
+    roots = [
         qr(columns[:, first : first + _QR_ROWS].T, mode="raw", check_finite=False)[1]
-        for first in range(0, rows, _QR_ROWS)
+        for first in range(0, columns.shape[1], _QR_ROWS)
     ]
-    return np.concatenate(parts, dtype=np.float64) / math.sqrt(rows)
+    return np.concatenate(roots, dtype=np.float64)
+
+
+def _orthonormal_table(
+    part: Likelihood, name: str, groups: Sequence[slice], centres: Floats, root: Floats
+) -> Floats:
+    table = part._layout.outcomes[name].table.copy()
+    for group in groups:
+        kept = root[group, group].diagonal() != 0
+        inverse = dtrtri(root[group, group] + np.diag(~kept))[0] * kept
+        target = table[len(table) - len(root) :][group, :-SPARE]
+        np.matmul(inverse.T, _centred(part, name, group, centres), out=target)
+    return table
 
 
 def triangular_root(matrix: Floats, sizes: Floats) -> Floats:

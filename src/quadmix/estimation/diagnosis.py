@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._checks import Booleans, Floats
+from ..likelihood.likelihood import Likelihood
 from .estimator import Estimator, Maximum
-from .limits import asymptotes
+from .limits import left_open
 from .optimiser import Ending
 
 _FLAT = 1e-4  # a curvature that gives a standard error of 100 in the linear predictor
@@ -144,7 +145,7 @@ class Diagnosis:
         return True
 
     def _limits_among(self, loose: list[int]) -> tuple[int, ...]:
-        limits = asymptotes(self.chart) if loose else []
+        limits = left_open(self.estimator.asymptotes, self.chart) if loose else []
         near = [each for each in limits if each.is_near(self.vector)]
         return tuple(k for each in near if set(each.entries) & set(loose) for k in each.entries)
 
@@ -170,8 +171,12 @@ class Diagnosis:
         start = self.estimator.start.copy()
         start[pinned] = self.vector[pinned]
         now, then = (layout.coefficients(flat.values(each))[:, 0] for each in (self.vector, start))
-        firsts = layout.first_columns
-        return any(
-            abs((now - then)[firsts[name] :][: len(outcome.design)] @ outcome.design).max() > 5
-            for name, outcome in layout.outcomes.items()
-        )
+        return any(self.estimator.sample.each(_moves_far, change=now - then))
+
+
+def _moves_far(part: Likelihood, change: Floats) -> bool:
+    firsts = part._layout.first_columns
+    return any(
+        abs(change[firsts[name] :][: len(outcome.design)] @ outcome.design).max() > 5
+        for name, outcome in part._layout.outcomes.items()
+    )

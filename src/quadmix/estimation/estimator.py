@@ -8,16 +8,17 @@ import numpy as np
 
 from .._checks import Floats
 from .._limits import MAX_AUTOMATIC_EFFECTS
-from ..likelihood.calculus import Calculus
+from ..likelihood.calculus import Calculus, Differentiator
 from ..likelihood.likelihood import Likelihood
 from ..quadrature.schemes import Options
 from .charts import Chart
 from .conditioning import check_fixed_effects, condition
-from .limits import asymptotes
+from .limits import find_asymptotes, left_open
 from .optimiser import Summit
 from .placement import Placement
 from .progress import Progress
 from .restrictions import Restrictions
+from .samples import Kept, Sample
 from .search import Aim, Search, Tally
 from .starts import guess, starting_values
 
@@ -49,40 +50,41 @@ class Maximum:
 class Estimator:
     """A model made ready for fitting, once, for the fit itself and for its profiles."""
 
-    def __init__(self, model: Likelihood, settings: Settings, held: Restrictions) -> None:
-        self.model, self.settings, self.quantities = model, settings, held.quantities
-        layout, held_names = model._layout, {held.quantities.names[k] for k in held.held}
-        conditioned = {name: condition(outcome) for name, outcome in layout.outcomes.items()}
+    def __init__(self, sample: Sample, settings: Settings, held: Restrictions) -> None:
+        self.sample, self.settings, self.quantities = sample, settings, held.quantities
+        layout, held_names = sample.layout, {held.quantities.names[k] for k in held.held}
+        flat = sample.calculus.vector
+        conditioned = {name: condition(sample, name) for name in layout.outcomes}
         guesses = {}
         self.metric, transform = np.zeros((2, layout.columns, layout.columns))
         for name, outcome in layout.outcomes.items():
             own, first = conditioned[name], layout.first_columns[name]
             check_fixed_effects(name, outcome, own, held_names)
-            guesses[name] = guess(name, outcome, own)
+            guesses[name] = guess(sample, name, own)
             block = slice(first, first + outcome.spans[-1])
             self.metric[block, block] = own.root
             self.metric[first : first + outcome.spans[1]] /= guesses[name].unit
             transform[block, block] = np.eye(len(own.root)) if own.table is None else own.root
-        self.start = model._vector.from_values(
+        self.start = flat.from_values(
             starting_values(layout.schema, layout.outcomes, conditioned, guesses, held.absent)
         )
-        self.typical_sds = np.linalg.norm(model._vector.factor(self.start), axis=1)
+        self.typical_sds = np.linalg.norm(flat.factor(self.start), axis=1)
+        self.asymptotes = list(find_asymptotes(sample, self.quantities))
 
-        self.calculus = model._calculus
-        if any(each.table is not None for each in conditioned.values()):
-            tables = [
-                outcome.table if each.table is None else each.table
-                for outcome, each in zip(
-                    layout.outcomes.values(), conditioned.values(), strict=True
-                )
-            ]
-            integrator = model._integrator.with_tables(tables)
-            self.calculus = Calculus(layout, model._vector, integrator, transform)
+        self.calculus = sample.calculus
+        self.integrators: Kept | None = None  # unless the parts' own will do
+        tables = [each.table for each in conditioned.values()]
+        if any(table is not None for table in tables):
+            self.integrators = sample.keep(_with_tables, *tables)
+            self.calculus = Calculus(layout, flat, sample.joined(self.integrators), transform)
 
-        weights = model.weights
-        self.total_weight = len(model.groups) if weights is None else float(weights.sum())
+        self.total_weight = sample.census.weight
         # Sampling weights have no natural scale, so the tolerances follow theirs.
-        self.scale = self.total_weight / len(model.groups) if settings.sampling else 1.0
+        self.scale = self.total_weight / sample.census.clusters if settings.sampling else 1.0
+
+    @property
+    def model(self) -> Likelihood:
+        return self.sample.whole("the prepared model")
 
     @cached_property
     def accurate(self) -> Options:
@@ -99,13 +101,12 @@ class Estimator:
 
     def error_of(self, vector: Floats, loglik: float) -> float:
         """How far a value at a fixed order is from the integral; NaN with too many effects."""
-        if len(self.model.effect_names) > MAX_AUTOMATIC_EFFECTS:
+        if len(self.sample.layout.schema.effects) > MAX_AUTOMATIC_EFFECTS:
             return np.nan
-        found = self.model._integrate(
-            *self.model._values(vector), self.accurate, self.settings.workers, False
+        value, error = self.sample.total(
+            value_and_error, vector=vector, options=self.accurate, workers=self.settings.workers
         )
-        total = self.model._integrator.total
-        return abs(total(found.values) - loglik) + total(found.errors)
+        return float(abs(value - loglik) + error)
 
     def _chart(self, held: Mapping[int, float]) -> Chart:
         restrictions = Restrictions(self.quantities, held)
@@ -123,7 +124,7 @@ class Estimator:
         """`near` says that the start is close to the maximum, and that only its height matters."""
         vector = self.assign(start, held)
         chart, tally = self._chart(held), Tally(progress, self.settings.max_iterations)
-        for limit in asymptotes(chart):
+        for limit in left_open(self.asymptotes, chart):
             if limit.is_near(vector):  # where no slope is left to show the way back
                 vector[limit.entries] = self.start[limit.entries]
         aim = Aim(
@@ -132,6 +133,7 @@ class Estimator:
             self.scale,
             max(_CEILING, 2 * chart.spread(vector)),
             self.typical_sds,
+            self.asymptotes,
             self.settings.workers,
             needs_information=not near,
         )
@@ -156,3 +158,15 @@ class Estimator:
             return at_limit, narrower
         resumed = Search(chart, replace(search.aim, minds_limits=False), search.tally)
         return resumed.run(vector, True), chart
+
+
+def _with_tables(part: Likelihood, *tables: Floats | None) -> Differentiator:
+    pairs = zip(part._layout.outcomes.values(), tables, strict=True)
+    return part._integrator.with_tables([own.table if new is None else new for own, new in pairs])
+
+
+def value_and_error(
+    part: Likelihood, vector: Floats, options: Options, workers: int
+) -> tuple[float, float]:
+    found = part._integrate(*part._values(vector), options, workers, False)
+    return part._integrator.total(found.values), part._integrator.total(found.errors)

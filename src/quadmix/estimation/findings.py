@@ -1,12 +1,16 @@
 """What a maximum amounts to: the estimates, their covariance, and whether to believe them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from .._checks import Floats
+from ..likelihood.calculus import Calculus, Differentiator
+from ..likelihood.likelihood import Likelihood
+from ..quadrature.schemes import Options
 from .diagnosis import Diagnosis
-from .estimator import Estimator, Maximum
+from .estimator import Estimator, Maximum, Settings
 from .optimiser import Ending
 from .restrictions import Restrictions
 
@@ -92,17 +96,35 @@ def _singular_quantities(held: Restrictions, vector: Floats) -> list[str]:
 
 def _score_root(estimator: Estimator, maximum: Maximum) -> Floats:
     """A root of the middle of the sandwich, the variance of the total score."""
-    point, weights = maximum.summit.point, estimator.model.weights
-    scores = estimator.calculus.at(
-        point.vector,
-        estimator.options,
-        estimator.settings.workers,
-        information=False,
-        scores=True,
+    point = maximum.summit.point
+    roots = estimator.sample.each(
+        _own_score_root,
+        estimator.integrators,
+        point.modes,
+        transform=estimator.calculus.transform,
+        vector=point.vector,
         basis=maximum.chart.basis,
-        modes=point.modes,
+        options=estimator.options,
+        settings=estimator.settings,
+    )
+    return np.asarray(np.linalg.qr(np.concatenate(roots), mode="r")).T
+
+
+def _own_score_root(
+    part: Likelihood,
+    integrator: Differentiator | None,
+    modes: Any,
+    transform: Floats | None,
+    vector: Floats,
+    basis: Floats,
+    options: Options,
+    settings: Settings,
+) -> Floats:
+    calculus = Calculus(part._layout, part._vector, integrator or part._integrator, transform)
+    scores = calculus.at(
+        vector, options, settings.workers, information=False, scores=True, basis=basis, modes=modes
     ).scores
     assert scores is not None
-    if weights is not None:
-        scores *= (weights if estimator.settings.sampling else np.sqrt(weights))[:, None]
-    return np.asarray(np.linalg.qr(scores, mode="r")).T
+    if (weights := part.weights) is not None:
+        scores *= (weights if settings.sampling else np.sqrt(weights))[:, None]
+    return np.asarray(np.linalg.qr(scores, mode="r"))

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._checks import flag, one_of, real_number, whole_number
 from .._threads import worker_count
-from ..likelihood.likelihood import Likelihood
+from ..likelihood.likelihood import Likelihood, flat_vector
 from ..quadrature.integrals import warn
 from ..quadrature.schemes import Order, check_options
 from .estimator import Estimator, Settings
@@ -19,6 +19,7 @@ from .quantities import Quantities
 from .record import Record
 from .replication import require_enough_clusters
 from .restrictions import Restrictions
+from .samples import LocalSample, Sample
 
 
 class ConvergenceWarning(RuntimeWarning):
@@ -57,19 +58,20 @@ def fit_settings(
 
 
 def estimate(
-    model: Likelihood, settings: Settings, start: Any, fixed: Any, progress: bool | None
+    model: Likelihood | Sample, settings: Settings, start: Any, fixed: Any, progress: bool | None
 ) -> tuple[Record, Estimator]:
-    quantities = Quantities(model._vector)
+    sample = model if isinstance(model, Sample) else LocalSample(model)
+    quantities = Quantities(sample.calculus.vector)
     restrictions = Restrictions(
         quantities, quantities.checked({} if fixed is None else fixed, "fixed")
     )
-    require_enough_clusters(model, restrictions, settings.sandwich)
-    estimator = Estimator(model, settings, restrictions)
+    require_enough_clusters(sample, restrictions, settings.sandwich)
+    estimator = Estimator(sample, settings, restrictions)
     if start is None or isinstance(start, Mapping):
         wanted = quantities.checked(start or {}, "start")
         vector = estimator.assign(estimator.start, wanted)
     else:
-        vector = model.to_vector(start)
+        vector = flat_vector(quantities.vector, start)
     with Progress(None if progress is None else flag("progress", progress)) as display:
         maximum = estimator.maximise(vector, restrictions.held, display)
         if start is not None and maximum.summit.ending is not Ending.CONVERGED:
@@ -78,22 +80,19 @@ def estimate(
             higher = max(maximum, second, key=lambda each: each.summit.point.value)
             maximum = replace(higher, passes=maximum.passes + second.passes)
     findings = find(estimator, maximum)
-    outcomes, error = model._layout.outcomes, maximum.summit.point.error
+    census, error = sample.census, maximum.summit.point.error
     weighting = "sampling" if settings.sampling else "frequency"
-    sample_size = 0.0
-    for outcome, starts in zip(outcomes.values(), model._integrator.starts, strict=True):
-        sample_size += model._integrator.total(np.diff(starts) * (outcome.rows / len(outcome.y)))
     return Record(
-        schema=model._layout.schema,
+        schema=sample.layout.schema,
         findings=findings,
         held={quantities.names[k]: value for k, value in restrictions.held.items()},
         order=settings.order,
         error=None if np.isnan(error) else error,
         standard_errors="sandwich" if settings.sandwich else "information",
-        weighting=None if model.weights is None else weighting,
-        rows={name: outcome.rows for name, outcome in outcomes.items()},
-        clusters=len(model.groups),
-        inner_clusters=0 if model.inner_groups is None else len(model.inner_groups),
-        sample_size=sample_size,
+        weighting=weighting if sample.weighted else None,
+        rows=dict(zip(sample.layout.outcomes, census.rows.tolist(), strict=True)),
+        clusters=census.clusters,
+        inner_clusters=census.inner_clusters,
+        sample_size=census.sample_size,
         passes=maximum.passes,
     ), estimator

@@ -341,8 +341,9 @@ class Inference(Immutable):
 
     def posterior(self) -> Posterior:
         """The mode, mean and covariance of each cluster's effects, as arrays."""
-        estimator = self._with_data("the clusters' effects")
-        return estimator.model.posterior(
+        purpose = "finding the clusters' effects"
+        estimator = self._with_data(purpose)
+        return estimator.sample.whole(purpose).posterior(
             self._record.findings.vector, workers=estimator.settings.workers
         )
 
@@ -369,7 +370,7 @@ class Inference(Immutable):
 
     def _refit(self, fixed: Mapping[str, float], start: Floats) -> Self:
         estimator = self._with_data("fitting again")
-        record, estimator = estimate(estimator.model, estimator.settings, start, fixed, False)
+        record, estimator = estimate(estimator.sample, estimator.settings, start, fixed, False)
         own, of_the_data = self._record, ("rows", "dropped", "sample_size", "time_error", "notes")
         return self._like(
             replace(record, **{name: getattr(own, name) for name in of_the_data}), estimator

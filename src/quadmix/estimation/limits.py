@@ -1,14 +1,16 @@
 """Edges of the parameter space that are simpler models, and that Newton's method never reaches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from .._checks import Floats
-from ..likelihood.layout import Layout
+from .._checks import Booleans, Floats
+from ..likelihood.likelihood import Likelihood
 from .charts import Chart
 from .quantities import Quantities
+from .samples import Sample
 
 _FAR_THETA, _FAR_LOGIT = 1e15, -40.0  # as good as infinite in double precision
 _FLAT = 4.0  # the log theta, or minus the logit, beyond which the flat begins
@@ -18,16 +20,16 @@ _FLAT = 4.0  # the log theta, or minus the logit, beyond which the flat begins
 class Asymptote:
     """An infinite theta, which is the Poisson law; or a zero logit of minus infinity.
 
-    The likelihood flattens exponentially towards either. The vector's `entries` times `columns`
-    give each row's depth into that flat, and `values` are the quantities at its end, by index.
+    The likelihood flattens exponentially towards either. From the vector's `entries`, `depth` gives
+    how far all rows are into that flat. `values` are the quantities at its end, by index.
     """
 
     entries: list[int]
-    columns: Floats
+    depth: Callable[[Floats], float]
     values: dict[int, float]
 
     def _depth(self, vector: Floats) -> float:
-        return float((vector[self.entries] @ self.columns).min())
+        return float(self.depth(vector[self.entries]))
 
     def is_near(self, vector: Floats) -> bool:
         return self._depth(vector) > _FLAT
@@ -69,9 +71,7 @@ class Apex:
 Limit = Asymptote | Apex
 
 
-def asymptotes(chart: Chart) -> list[Asymptote]:
-    """Those that the chart leaves open."""
-    found = _all_asymptotes(chart.calculus.layout, chart.restrictions.quantities)
+def left_open(found: Iterable[Asymptote], chart: Chart) -> list[Asymptote]:
     return [each for each in found if chart.restrictions.held.keys().isdisjoint(each.entries)]
 
 
@@ -83,17 +83,41 @@ def apexes(chart: Chart, typical_sds: Floats) -> list[Apex]:
     return [Apex(quantities, effect, typical_sds[effect]) for effect in free]
 
 
-def _all_asymptotes(layout: Layout, quantities: Quantities) -> Iterator[Asymptote]:
-    for name, outcome in layout.outcomes.items():
+def find_asymptotes(sample: Sample, quantities: Quantities) -> Iterator[Asymptote]:
+    for name, outcome in sample.layout.outcomes.items():
         if outcome.schema.family.dispersion_name == "theta":
             entry = quantities.vector.entries[name, "dispersion"].start
-            yield Asymptote([entry], np.ones((1, 1)), {entry: _FAR_THETA})
+            yield Asymptote([entry], np.min, {entry: _FAR_THETA})
         if outcome.schema.zero_names:
             span = quantities.vector.entries[name, "zero_coef"]
-            entries, columns = range(span.start, span.stop), outcome.design[outcome.places["zero"]]
+            entries = list(range(span.start, span.stop))
             # Coefficients that give every row one logit: an intercept, or a whole set of dummies.
-            ones = (columns == 1).all(axis=1)
-            constant = ones if ones.any() else np.isin(columns, (0, 1)).all(axis=1)
-            if (columns[constant].sum(axis=0) == 1).all():
-                values = np.where(constant, _FAR_LOGIT, 0.0).tolist()
-                yield Asymptote(list(entries), -columns, dict(zip(entries, values, strict=True)))
+            ones, dummies = np.logical_and.reduce(sample.each(_ones_and_dummies, name=name))
+            constant = ones if ones.any() else dummies
+            if all(sample.each(_add_up_to_one, name=name, chosen=constant)):
+                values = dict(
+                    zip(entries, np.where(constant, _FAR_LOGIT, 0.0).tolist(), strict=True)
+                )
+                yield Asymptote(entries, partial(_zero_depth, sample, name), values)
+
+
+def _zero_columns(part: Likelihood, name: str) -> Floats:
+    outcome = part._layout.outcomes[name]
+    return outcome.design[-len(outcome.places["zero"]) :]
+
+
+def _ones_and_dummies(part: Likelihood, name: str) -> Booleans:
+    columns = _zero_columns(part, name)
+    return np.array([(columns == 1).all(axis=1), np.isin(columns, (0, 1)).all(axis=1)])
+
+
+def _add_up_to_one(part: Likelihood, name: str, chosen: Booleans) -> bool:
+    return bool((_zero_columns(part, name)[chosen].sum(axis=0) == 1).all())
+
+
+def _largest_logit(part: Likelihood, name: str, zero_coef: Floats) -> float:
+    return float((zero_coef @ _zero_columns(part, name)).max())
+
+
+def _zero_depth(sample: Sample, name: str, zero_coef: Floats) -> float:
+    return -max(sample.each(_largest_logit, name=name, zero_coef=zero_coef))

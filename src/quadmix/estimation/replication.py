@@ -1,15 +1,13 @@
 """Refuse designs with too few clusters, or too few rows in them, to show what is asked."""
 
-import numpy as np
-
 from ..likelihood.likelihood import Likelihood
 from ..likelihood.nested import NestedIntegrator
 from .restrictions import Restrictions
+from .samples import Sample
 
 
-def require_enough_clusters(model: Likelihood, held: Restrictions, sandwich: bool) -> None:
-    schema = model._layout.schema
-    clusters = len(model.groups) if model.weights is None else np.count_nonzero(model.weights)
+def require_enough_clusters(sample: Sample, held: Restrictions, sandwich: bool) -> None:
+    schema, clusters = sample.layout.schema, sample.census.counted_clusters
     split = len(schema.effects) - schema.inner_effects
     free_sds = {
         each.place[0]: each
@@ -23,7 +21,8 @@ def require_enough_clusters(model: Likelihood, held: Restrictions, sandwich: boo
                 "column, or hold it with fixed="
             )
         innermost = effect >= split or not schema.inner_effects
-        if innermost and sd.label.partition(" | ")[0] == "Intercept" and _single_choices(model):
+        intercept = sd.label.partition(" | ")[0] == "Intercept"
+        if innermost and intercept and all(sample.each(_single_choices)):
             raise ValueError(
                 f"every cluster has one binary or ordinal response, so {sd.name} cannot be told "
                 "from the scale of the link; check the grouping column, or hold it with fixed="
@@ -35,14 +34,14 @@ def require_enough_clusters(model: Likelihood, held: Restrictions, sandwich: boo
         )
 
 
-def _single_choices(model: Likelihood) -> bool:
+def _single_choices(part: Likelihood) -> bool:
     """Whether each of the innermost clusters is a single choice among categories."""
-    integrator = model._integrator
+    integrator = part._integrator
     innermost = integrator.inner if isinstance(integrator, NestedIntegrator) else integrator
     if innermost.rows > innermost.clusters:
         return False
     return all(
         each.schema.family.support in ("trials", "categories")
         and (each.sizes is None or each.sizes.max() <= 1)
-        for each in model._layout.outcomes.values()
+        for each in part._layout.outcomes.values()
     )

@@ -9,7 +9,7 @@ from .._limits import MAX_GRID_NODES
 from ..likelihood.calculus import Point
 from ..quadrature.schemes import Options
 from .charts import Chart
-from .limits import Limit, apexes, asymptotes
+from .limits import Asymptote, Limit, apexes, left_open
 from .optimiser import Ending, Evaluate, Quadratic, Summit, climb, quadratic_at
 from .progress import Progress
 
@@ -28,6 +28,7 @@ class Aim:
     scale: float  # what a typical cluster weighs
     ceiling: float  # the largest spread of the random effects to follow
     typical_sds: Floats
+    asymptotes: list[Asymptote]
     workers: int
     needs_information: bool  # for standard errors, and not only for steps
     minds_limits: bool = True
@@ -48,7 +49,7 @@ class Search:
         self.aim, self.tally = aim, tally
         self.limits: list[Limit] = []
         if aim.minds_limits:
-            self.limits = [*asymptotes(chart), *apexes(chart, aim.typical_sds)]
+            self.limits = [*left_open(aim.asymptotes, chart), *apexes(chart, aim.typical_sds)]
         self.last: Summit | None = None
         self.minds_valleys = False
 

@@ -2,17 +2,20 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from .._checks import Floats
 from ..likelihood.families import LINKS, Gaussian, Hazard
+from ..likelihood.likelihood import Likelihood
 from ..likelihood.outcomes import Outcome
 from ..likelihood.parameters import effect_matrix
 from ..likelihood.schema import Schema
 from ..quadrature.schemes import SPARE
 from .conditioning import Conditioned, require_independent
+from .samples import Kept, Sample
 
 _SLOPE_SHARE = 0.7  # slopes usually vary less than intercepts
 
@@ -26,43 +29,33 @@ class Guess:
     unit: float
 
 
-def guess(name: str, outcome: Outcome, conditioned: Conditioned) -> Guess:
-    family, y, places = outcome.schema.family, outcome.y, outcome.places
-    first = outcome.spans[1]
-    known = sum(outcome.design[place] for place in places["unit"] if place < first)
-    if "shape" in places:  # which starts at 1
-        known = known + outcome.design[places["shape"][0]]
-    target = family.rough_eta(y, outcome.sizes) - known
-    values = {}
+def guess(sample: Sample, name: str, conditioned: Conditioned) -> Guess:
+    outcome = sample.layout.outcomes[name]
+    family, values, by_category = outcome.schema.family, {}, None
+    if outcome.schema.categories:
+        values["thresholds"], by_category = _category_scores(sample, name)
     if isinstance(family, Hazard):
-        rate = max(y.sum(), 0.5) / (np.exp(known) * outcome.sizes).sum()
-        target = np.full(len(y), np.log(rate))
-    if outcome.schema.categories:
-        counts = np.bincount(y.astype(np.intp), minlength=outcome.schema.categories + 1)[1:]
-        for empty in np.flatnonzero(counts == 0):
-            raise ValueError(
-                f"category {empty + 1} of {name or 'the response'} has no rows, so its thresholds "
-                "cannot be estimated; number the categories that occur 1, 2, 3, ..."
-            )
-        shares = counts.cumsum()[:-1] / len(y)
-        values["thresholds"] = LINKS[family.link].apply(shares) + np.mean(known)
-        target -= target.mean()
+        events, exposure = sample.total(_events_and_exposure, name=name)
+        target = sample.keep(_constant, name=name, value=np.log(max(events, 0.5) / exposure))
+    else:
+        target = sample.keep(_rough_target, name=name, by_category=by_category)
 
-    values["coef"] = _least_squares(outcome, conditioned, "x", target)
-    fitted = _combine(outcome, "x", values["coef"])
+    values["coef"] = _least_squares(sample, name, conditioned, "x", target)
+    centre = conditioned.centres[outcome.places["x"]] @ values["coef"]
     if outcome.schema.categories:
-        values["thresholds"] += fitted.mean()
-        fitted -= fitted.mean()
+        values["thresholds"] += centre
     if outcome.schema.zero_names:
-        share = np.clip(np.mean(y == 0) / 3, 0.02, 0.3)
-        logits = np.full(len(y), LINKS["logit"].apply(share))
-        values["zero_coef"] = _least_squares(outcome, conditioned, "zero", logits)
+        rows, zeros = sample.total(_rows_and_zeros, name=name)
+        logit = LINKS["logit"].apply(np.clip(zeros / rows / 3, 0.02, 0.3))
+        logits = sample.keep(_constant, name=name, value=logit)
+        values["zero_coef"] = _least_squares(sample, name, conditioned, "zero", logits)
     if isinstance(family, Hazard):
         return Guess(values, 0.7, 1.0)
 
-    within, between = _split_variance(target - fitted, outcome)
+    found = sample.each(_residual_sums, target, name=name, coef=values["coef"], centre=centre)
+    within, between = _split_variance(*np.sum([sums for sums, _ in found], axis=0))
     gaussian = isinstance(family, Gaussian)
-    if not within > (1e-15 * abs(target).max()) ** 2:
+    if not within > (1e-15 * max(largest for _, largest in found)) ** 2:
         if family.support in ("real", "positive", "unit"):
             raise ValueError(
                 f"{name or 'the response'} does not vary within clusters once the fixed effects "
@@ -76,39 +69,110 @@ def guess(name: str, outcome: Outcome, conditioned: Conditioned) -> Guess:
     return Guess(values, effect_sd, np.sqrt(within + between) if gaussian else 1.0)
 
 
-def _least_squares(outcome: Outcome, conditioned: Conditioned, role: str, target: Floats) -> Floats:
-    places, root = outcome.places[role], conditioned.root
+def _known(outcome: Outcome) -> Any:
+    """The part of the linear predictor that has no coefficient to guess."""
+    places = outcome.places
+    known = sum(outcome.design[place] for place in places["unit"] if place < outcome.spans[1])
+    if "shape" in places:  # which starts at 1
+        known = known + outcome.design[places["shape"][0]]
+    return known
+
+
+def _events_and_exposure(part: Likelihood, name: str) -> tuple[float, float]:
+    outcome = part._layout.outcomes[name]
+    return outcome.y.sum(), (np.exp(_known(outcome)) * outcome.sizes).sum()
+
+
+def _rows_and_zeros(part: Likelihood, name: str) -> tuple[int, int]:
+    y = part._layout.outcomes[name].y
+    return len(y), int(np.count_nonzero(y == 0))
+
+
+def _counts_and_known(part: Likelihood, name: str) -> tuple[Any, float]:
+    outcome = part._layout.outcomes[name]
+    counts = np.bincount(outcome.y.astype(np.intp) - 1, minlength=outcome.schema.categories or 0)
+    return counts, np.sum(_known(outcome))
+
+
+def _category_scores(sample: Sample, name: str) -> tuple[Floats, Floats]:
+    """The thresholds, and a linear predictor for each category that centres the target."""
+    counts, known = sample.total(_counts_and_known, name=name)
+    for empty in np.flatnonzero(counts == 0):
+        raise ValueError(
+            f"category {empty + 1} of {name or 'the response'} has no rows, so its thresholds "
+            "cannot be estimated; number the categories that occur 1, 2, 3, ..."
+        )
+    link, rows = LINKS[sample.layout.outcomes[name].schema.family.link], counts.sum()
+    middles = link.apply((counts.cumsum() - counts / 2) / rows)
+    thresholds = link.apply(counts.cumsum()[:-1] / rows) + known / rows
+    return thresholds, middles - (counts @ middles - known) / rows
+
+
+def _constant(part: Likelihood, name: str, value: float) -> Floats:
+    return np.full(len(part._layout.outcomes[name].y), value)
+
+
+def _rough_target(part: Likelihood, name: str, by_category: Floats | None) -> Floats:
+    outcome = part._layout.outcomes[name]
+    if by_category is None:
+        eta = outcome.schema.family.rough_eta(outcome.y, outcome.sizes)
+    else:
+        eta = by_category[outcome.y.astype(np.intp) - 1]
+    target: Floats = eta - _known(outcome)
+    return target
+
+
+def _least_squares(
+    sample: Sample, name: str, conditioned: Conditioned, role: str, target: Kept
+) -> Floats:
+    places, root = sample.layout.outcomes[name].places[role], conditioned.root
     if not places:
         return np.empty(0)
     # The target's coordinates on the orthonormal columns, which the root relates to these.
-    rows = slice(0 if role == "x" else min(places), max(places) + 1)
-    if conditioned.table is not None:
-        coordinates = conditioned.table[-len(root) :][rows, :-SPARE] @ target
-    else:
-        coordinates = dtrtri(root[rows, rows])[0].T @ (outcome.design[rows] @ target)
-    columns = root[rows][:, places]
+    span = slice(0 if role == "x" else min(places), max(places) + 1)
+    rows, coordinates = sample.total(_products, conditioned.table, target, name=name, span=span)
+    if conditioned.table is None:
+        coordinates = dtrtri(root[span, span])[0].T @ coordinates
+    columns = root[span][:, places]
     lengths = np.where(columns.any(axis=0), np.linalg.norm(columns, axis=0), 1.0)
-    solution = np.linalg.lstsq(columns / lengths, coordinates / len(target), rcond=1e-13)[0]
+    solution = np.linalg.lstsq(columns / lengths, coordinates / rows, rcond=1e-13)[0]
     return np.asarray(solution / lengths, dtype=np.float64)
 
 
-def _combine(outcome: Outcome, role: str, coefficients: Floats) -> Floats:
-    weights = np.bincount(outcome.places[role], coefficients, minlength=1)
-    combination: Floats = weights @ outcome.design[: len(weights)]
-    return combination
+def _products(
+    part: Likelihood, table: Floats | None, target: Floats, name: str, span: slice
+) -> tuple[int, Floats]:
+    outcome = part._layout.outcomes[name]
+    design = outcome.design if table is None else table[-outcome.spans[-1] :, :-SPARE]
+    return len(target), design[span] @ target
 
 
-def _split_variance(residuals: Floats, outcome: Outcome) -> tuple[float, float]:
-    """Within clusters and between them, by the method of moments."""
+def _residual_sums(
+    part: Likelihood, target: Floats, name: str, coef: Floats, centre: float
+) -> tuple[Any, float]:
+    """The arguments of `_split_variance`, and the size of the largest target."""
+    outcome = part._layout.outcomes[name]
+    weights = np.bincount(outcome.places["x"], coef, minlength=1)
+    residuals = weights @ outcome.design[: len(weights)]
+    np.subtract(target, residuals, out=residuals)
     starts = outcome.clusters.starts
     sizes = np.diff(starts)
     means = np.add.reduceat(residuals, starts[:-1]) / sizes
-    spread = float(means @ means) / len(means)
-    if len(residuals) == len(sizes):
+    residuals -= np.repeat(means, sizes)
+    means += centre
+    sums = len(residuals), len(sizes), residuals @ residuals, means @ means, np.sum(1 / sizes)
+    return np.array(sums), max(target.max(), -target.min())
+
+
+def _split_variance(
+    rows: float, clusters: float, squared_deviations: float, squared_means: float, shares: float
+) -> tuple[float, float]:
+    """Within clusters and between them, by the method of moments. `shares` adds 1 / size."""
+    spread = squared_means / clusters
+    if rows == clusters:
         return spread / 2, spread / 2
-    deviations = residuals - np.repeat(means, sizes)
-    within = float(deviations @ deviations) / (len(residuals) - len(sizes))
-    return within, max(spread - within * float(np.mean(1 / sizes)), 0.0)
+    within = squared_deviations / (rows - clusters)
+    return within, max(spread - within * (shares / clusters), 0.0)
 
 
 def starting_values(

@@ -114,7 +114,7 @@ def read_table(data: Any, names: Iterable[str], *, drop_missing: bool) -> Table:
     columns = {}
     masks = {}
     for name in dict.fromkeys(names):
-        _require_one_column(name, available)
+        require_one_column(name, available)
         columns[name], masks[name] = _read_column(name, data[name])
 
     lengths = {name: len(mask) for name, mask in masks.items()}
@@ -123,8 +123,7 @@ def read_table(data: Any, names: Iterable[str], *, drop_missing: bool) -> Table:
     if not lengths and available:  # a model with no predictors still has one result per row
         lengths = {available[0]: len(data[available[0]])}
     size = max(lengths.values(), default=0)
-    if not size:
-        raise ValueError("The data have no rows.")
+    require_rows(size)
 
     masks = {name: mask for name, mask in masks.items() if mask.any()}
     if not masks:
@@ -137,13 +136,27 @@ def read_table(data: Any, names: Iterable[str], *, drop_missing: bool) -> Table:
         )
     rows = np.flatnonzero(~np.any(list(masks.values()), axis=0)).astype(np.int64, copy=False)
     if not rows.size:
-        counts = ", ".join(f"{mask.sum()} in {name!r}" for name, mask in masks.items())
-        raise ValueError(
-            f"No rows are left: all {size} have a missing value ({counts}). "
-            "Fill them in, or leave those columns out of the model."
-        )
+        raise no_rows_left(size, {name: int(mask.sum()) for name, mask in masks.items()})
     kept = {name: column.take(rows) for name, column in columns.items()}
     return Table(kept, rows, size - rows.size)
+
+
+def require_rows(size: int) -> None:
+    if not size:
+        raise ValueError("The data have no rows.")
+
+
+def no_rows_left(size: int, missing: Mapping[str, int]) -> ValueError:
+    counts = ", ".join(f"{count} in {name!r}" for name, count in missing.items() if count)
+    return ValueError(
+        f"No rows are left: all {size} have a missing value ({counts}). "
+        "Fill them in, or leave those columns out of the model."
+    )
+
+
+def missing_values(frame: pd.DataFrame) -> Booleans:
+    """An array (columns, rows)."""
+    return np.array([_read_column(name, frame[name])[1] for name in frame.columns])
 
 
 def refuse_numbers_in_text(name: str, labels: list[str]) -> None:
@@ -173,6 +186,11 @@ def _is_polars(value: Any, class_name: str) -> bool:
     return polars is not None and isinstance(value, getattr(polars, class_name))
 
 
+def is_dask_frame(value: Any) -> bool:
+    frames = sys.modules.get("dask.dataframe")
+    return frames is not None and isinstance(value, frames.DataFrame)
+
+
 def column_names_of(data: Any) -> list[Any]:
     if isinstance(data, Mapping):
         return list(data)
@@ -180,13 +198,18 @@ def column_names_of(data: Any) -> list[Any]:
         return data.columns.tolist()
     if _is_polars(data, "DataFrame"):
         return list(data.columns)
+    if is_dask_frame(data):
+        raise TypeError(
+            "Only quadmix.fit takes a Dask DataFrame. For a joint fit or a prediction, pass "
+            "data.compute(), or some of its partitions."
+        )
     raise TypeError(
         "The data must be a pandas or polars DataFrame, or a dict of columns, "
         f"not {type(data).__name__}."
     )
 
 
-def _require_one_column(name: str, available: list[Any]) -> None:
+def require_one_column(name: str, available: list[Any]) -> None:
     count = available.count(name)
     if count > 1:
         raise ValueError(f"The data have {count} columns named {name!r}. Rename or drop the rest.")

@@ -15,7 +15,7 @@ from .encoder import Encoder, Layout, column_names, evaluate_variables, lay_out
 from .expressions import PAIRS, Expression, Node
 from .formula import RandomTerm, parse_formula, parse_zero_formula
 from .groups import find_levels
-from .variables import Categories, Evaluator
+from .variables import Categories, Evaluator, States
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +105,7 @@ def build_design(
     weights: str | None = None,
     intercept: bool = True,
     extra: Sequence[str] = (),
+    states: States | None = None,
 ) -> Design:
     """Build the arrays of a mixed model, dropping rows with a missing value in a used column.
 
@@ -123,6 +124,8 @@ def build_design(
         suits ordinal models, whose thresholds take its place.
     extra : sequence of str
         More columns for the table.
+    states : mapping, optional
+        Means and scales of transforms, to use in place of those of these rows.
 
     Returns
     -------
@@ -133,28 +136,17 @@ def build_design(
     ValueError, TypeError
         If the formula or the data cannot be used; the message gives the cause and the remedy.
     """
-    _require_text(formula, "formula", "y ~ x + (1 | id)")
-    parsed = parse_formula(formula)
+    table = read_table(data, used_columns(formula, zero_formula, weights, extra), drop_missing=True)
+    parsed, predictors = parse_formula(formula), predictors_of(formula, zero_formula)
     fixed = parsed.fixed if intercept or () in parsed.fixed else ((), *parsed.fixed)
-    zero_terms = None
-    if zero_formula is not None:
-        _require_text(zero_formula, "zero_formula", "~ x")
-        zero_terms = parse_zero_formula(zero_formula)
-
-    predictors = predictors_of(formula, zero_formula)
+    zero_terms = None if zero_formula is None else parse_zero_formula(zero_formula)
     inputs = [name for item in (*predictors, *parsed.offsets) for name in item.root.columns()]
-    used = [*parsed.response.root.columns(), *inputs, *extra]
-    used += (name for term in parsed.random for name in term.grouping)
-    if weights is not None:
-        _require_text(weights, "weights", "name_of_a_column")
-        used.append(weights)
-    table = read_table(data, used, drop_missing=True)
 
     levels = find_levels(parsed.random, table)
     random = sorted(parsed.random, key=lambda term: set(term.grouping) != set(levels[0]))
     # Its own evaluator keeps the response's levels and scaling out of the encoder.
-    response = read_response(parsed.response, Evaluator(table, training=True))
-    evaluator = Evaluator(table, training=True)
+    response = read_response(parsed.response, Evaluator(table, training=True, given=states or {}))
+    evaluator = Evaluator(table, training=True, given=states or {})
     variables = evaluate_variables(evaluator, predictors)
     z_layouts = [lay_out(term.effects, variables) for term in random]
     z_names = [column_names(layout) for layout in z_layouts]
@@ -190,6 +182,27 @@ def build_design(
         table=table,
         encoder=encoder,
     )
+
+
+def used_columns(
+    formula: str, zero_formula: str | None, weights: str | None, extra: Sequence[str] = ()
+) -> list[str]:
+    _require_text(formula, "formula", "y ~ x + (1 | id)")
+    parsed = parse_formula(formula)
+    if zero_formula is not None:
+        _require_text(zero_formula, "zero_formula", "~ x")
+    used = [name for each in expressions_of(formula, zero_formula) for name in each.root.columns()]
+    used += [*extra, *(name for term in parsed.random for name in term.grouping)]
+    if weights is not None:
+        _require_text(weights, "weights", "name_of_a_column")
+        used.append(weights)
+    return list(dict.fromkeys(used))
+
+
+def expressions_of(formula: str, zero_formula: str | None) -> list[Expression]:
+    """The response, the predictors, then the offsets."""
+    parsed = parse_formula(formula)
+    return [parsed.response, *predictors_of(formula, zero_formula), *parsed.offsets]
 
 
 def predictors_of(formula: str, zero_formula: str | None) -> list[Expression]:

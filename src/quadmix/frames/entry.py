@@ -40,8 +40,9 @@ def fit(
     ----------
     formula : str
         Such as ``"y ~ time * treated + (1 + time | id)"``; see docs/formulas.md.
-    data : pandas or polars DataFrame, or dict of columns
-        Rows with a missing value in a column that is used are dropped, and counted.
+    data : pandas, polars or Dask DataFrame, or dict of columns
+        Rows with a missing value in a column that is used are dropped, and counted. A Dask
+        DataFrame is fitted on its workers; see docs/distributed.md.
     family, link : str
         See docs/likelihood.md. ``Surv(time, event)`` takes "weibull" or "spline_hazard".
     zero_formula : str, optional
@@ -52,7 +53,7 @@ def fit(
     weights : str, optional
         A column of cluster weights, the same in all of a cluster's rows.
     weighting, start, fixed, order, tol, se, max_iterations, workers, progress
-        As in `Model.fit`.
+        As in `Model.fit`. With Dask, `workers` is the threads for each partition, 1 by default.
 
     Warns
     -----
@@ -67,8 +68,12 @@ def fit(
     >>> print(f"{result.loglik:.3f} {result.coef['Intercept']:.2f} {result.converged}")
     -13.266 0.98 True
     """
+    from .columns import is_dask_frame
     from .joint import fit_submodels
 
+    partitioned = is_dask_frame(data)
+    if partitioned and workers is None:  # Dask already runs a partition on each of its threads
+        workers = 1
     settings = fit_settings(weights is not None, order, tol, weighting, se, max_iterations, workers)
     only = Submodel(
         formula,
@@ -78,6 +83,10 @@ def fit(
         zero_formula=zero_formula,
         baseline_knots=baseline_knots,
     )
+    if partitioned:
+        from .distributed import fit_partitions
+
+        return fit_partitions(only, weights, settings, start, fixed, progress)
     return fit_submodels({"": only}, weights, settings, start, fixed, progress)
 
 

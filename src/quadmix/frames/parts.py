@@ -10,6 +10,7 @@ from ..likelihood.hazards import SplineHazard
 from .design import build_design
 from .responses import choose_coding
 from .specification import Submodel
+from .variables import States
 
 _FAMILY_NAMES = [*(name for name in FAMILIES if name != Hazard.name), SplineHazard.name]
 _DEFAULT_KNOTS, _MOST_KNOTS = 2, 20
@@ -19,7 +20,13 @@ class Part:
     """`formula` is the submodel's, with a random term even if only to name the id columns."""
 
     def __init__(
-        self, name: str, submodel: Submodel, formula: str, weights: str | None, extra: Sequence[str]
+        self,
+        name: str,
+        submodel: Submodel,
+        formula: str,
+        weights: str | None,
+        extra: Sequence[str],
+        states: States | None = None,
     ) -> None:
         self.name, self.submodel, self.formula = name, submodel, formula
         self.family = family_of(submodel)
@@ -30,6 +37,7 @@ class Part:
             weights=weights,
             intercept=self.family.support != "categories",
             extra=extra,
+            states=states,
         )
         self.coding = choose_coding(design.response, self.family)
         self.y = self.coding.encode(design.response, self.family, design.table)
@@ -40,17 +48,19 @@ class Part:
             if isinstance(self.family, SplineHazard):
                 inner = _inner_knots(submodel.baseline_knots, times[self.y == 1], times.max())
                 self.knots = (*inner.tolist(), float(times.max()))
-        self.notes = self._describe()  # lines for the summary
+        events = 0.0 if times is None else self.y.sum()
+        self.notes = self.describe(events, design.table.dropped)
 
-    def _describe(self) -> list[str]:
-        own, dropped = self.submodel, self.design.table.dropped
+    def describe(self, events: float, dropped: int) -> list[str]:
+        """Lines for the summary."""
+        own = self.submodel
         notes = [f"Formula: {own.formula}"]
         if levels := self.coding.note(self.family):
             notes.append(levels)
         if own.zero_formula:
             notes.append(f"Zero probability: {own.zero_formula}")
         if self.family.support == "events":
-            notes.append(f"Events: {int(self.y.sum()):,}")
+            notes.append(f"Events: {int(events):,}")
         if self.knots:
             notes.append(f"Baseline knots: 0, {', '.join(f'{knot:.4g}' for knot in self.knots)}")
         if dropped:

@@ -1,12 +1,12 @@
 """How to make a model from its submodels' arrays, again if a hazard needs a finer rule in time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ..estimation.estimator import Estimator
+from ..estimation.estimator import Estimator, value_and_error
 from ..estimation.fitting import estimate
 from ..estimation.record import Record
 from ..likelihood.families import Hazard
@@ -33,6 +33,7 @@ class OutcomeRecipe:
     zero_names: tuple[str, ...] | None
     association: str | None
     current: tuple[str, Trajectory] | None  # the source of a current value
+    identities: Sequence[Hashable] | None = None  # of the columns, if these are only some rows
 
     def make(self, rule: TimeRule | None) -> Outcome:
         family, inputs, rows = self.reader.family, self.inputs, None
@@ -50,6 +51,8 @@ class OutcomeRecipe:
             association = CurrentValue(source, at.x, at.offset)
             arguments = {"z": at.z, "inner_z": at.inner_z, "association": association}
         arguments["exposure" if family.support == "events" else "trials"] = inputs.sizes
+        if family.support == "categories" and self.reader.coding.levels is not None:
+            arguments["categories"] = len(self.reader.coding.levels)
         spline = rule.baseline_names() if rule else ()
         assert inputs.y is not None
         outcome = Outcome(
@@ -65,6 +68,7 @@ class OutcomeRecipe:
             x_names=self.x_names + spline,
             z_names=self.z_names,
             zero_names=self.zero_names,
+            _identities=self.identities,
             **arguments,
         )
         return outcome if rule is None else outcome._with_time_rule(rule)
@@ -121,6 +125,4 @@ class ModelRecipe:
 
 
 def _total(model: Likelihood, vector: Any, estimator: Estimator) -> float:
-    workers = estimator.settings.workers
-    integrals = model._integrate(*model._values(vector), estimator.options, workers, False)
-    return model._integrator.total(integrals.values)
+    return value_and_error(model, vector, estimator.options, estimator.settings.workers)[0]

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..likelihood.schema import OutcomeSchema, Schema
 from ..prediction.saving import expect, fields_of, typed
-from .design import predictors_of
+from .design import expressions_of, predictors_of
 from .encoder import ACCEPTED_KINDS, Encoder, Factor, Layout
 from .expressions import MAX_BASIS_SIZE, Node
 from .formula import parse_formula
@@ -20,8 +20,7 @@ from .variables import STATEFUL, transformed
 
 def _nodes(formula: str, zero_formula: str | None) -> list[Node]:
     """Every node of a formula, in an order that its text alone decides."""
-    parsed = parse_formula(formula)
-    expressions = [parsed.response, *predictors_of(formula, zero_formula), *parsed.offsets]
+    expressions = expressions_of(formula, zero_formula)
     return [node for expression in expressions for node in expression.root.walk()]
 
 

@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import one_of
+from .._checks import Floats, one_of
+from ..likelihood.groups import Coded
 from ..likelihood.hazards import TimeRule
 from ..likelihood.schema import qualified
 from ..prediction.rows import Inputs
-from .columns import as_written, column_names_of
+from .columns import Table, as_written, column_names_of
 from .formula import has_random_term
 from .parts import Part, family_of
 from .readers import Reader
 from .recipes import ModelRecipe, OutcomeRecipe
 from .specification import Submodel
 from .trajectories import covariates_of, kinks, trajectory
+from .variables import States
 
 _PANEL_NODES = 10  # between two knots, where one panel over all of time has more
 
@@ -24,12 +26,14 @@ _PANEL_NODES = 10  # between two knots, where one panel over all of time has mor
 class Assembly:
     """The submodels, read and checked against each other. `direct` are those with random terms."""
 
-    def __init__(self, submodels: Mapping[str, Submodel], weights: str | None) -> None:
+    def __init__(
+        self, submodels: Mapping[str, Submodel], weights: str | None, states: States | None = None
+    ) -> None:
         self.direct: dict[str, Part] = {}
         for name, each in submodels.items():
             if each.association is None:
                 _check_direct(name, each)
-                self.direct[name] = Part(name, each, each.formula, weights, ())
+                self.direct[name] = Part(name, each, each.formula, weights, (), states)
                 weights = None  # they are in the first of these tables
         if not self.direct:
             raise ValueError(
@@ -159,13 +163,13 @@ class Assembly:
         return TimeRule(_PANEL_NODES, power, tuple(sorted(breaks)), part.knots)
 
     def recipe(self) -> ModelRecipe:
-        recipes = {name: self._outcome_recipe(part) for name, part in self.parts.items()}
+        recipes = {name: self.outcome_recipe(part) for name, part in self.parts.items()}
         outcomes = {
             name: each if name in self.rules else each.make(None) for name, each in recipes.items()
         }
         return ModelRecipe(outcomes, self._cluster_weights(), self.blocks)
 
-    def _outcome_recipe(self, part: Part) -> OutcomeRecipe:
+    def outcome_recipe(self, part: Part) -> OutcomeRecipe:
         design, reader, association = (
             part.design,
             self.readers[part.name],
@@ -195,14 +199,7 @@ class Assembly:
         if design.weights is None:
             return None
         groups = self.readers[self.first.name].ids(design.table)[0]
-        weights = np.zeros(len(groups.labels))
-        weights[groups.codes] = design.weights
-        for row in np.flatnonzero((design.weights != weights[groups.codes]) | (design.weights < 0)):
-            raise ValueError(
-                f"the weight in row {design.table.rows[row]} is {design.weights[row]:g}, but "
-                "weights belong to whole clusters: the same in all their rows, and not negative"
-            )
-        return dict(zip(groups.labels.tolist(), weights.tolist(), strict=True))
+        return cluster_weights(groups, design.weights, design.table)
 
     def description(self, weights: Mapping[Any, float] | None) -> dict[str, Any]:
         """The fields of a record that count the user's rows, and not those made of them."""
@@ -222,6 +219,17 @@ class Assembly:
             "dropped": sum(part.design.table.dropped for part in self.parts.values()),
             "notes": {name: part.notes for name, part in self.parts.items()},
         }
+
+
+def cluster_weights(groups: Coded, by_row: Floats, table: Table) -> dict[Any, float]:
+    weights = np.zeros(len(groups.labels))
+    weights[groups.codes] = by_row
+    for row in np.flatnonzero((by_row != weights[groups.codes]) | (by_row < 0)):
+        raise ValueError(
+            f"the weight in row {table.rows[row]} is {by_row[row]:g}, but "
+            "weights belong to whole clusters: the same in all their rows, and not negative"
+        )
+    return dict(zip(groups.labels.tolist(), weights.tolist(), strict=True))
 
 
 def _check_direct(name: str, submodel: Submodel) -> None:

@@ -35,6 +35,7 @@ class Categories:
 
 
 Variable = Categories | list[NDArray[Any]]
+States = Mapping[Node, Mapping[str, Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,18 +43,20 @@ class Evaluator:
     """Evaluates expressions on one table.
 
     While `training` it records the `levels` of categories and the `states` of transforms (knots,
-    means, scales). Otherwise it only reads them.
+    means, scales). Otherwise it only reads them. `given` is what a transform need not learn, being
+    known from more rows than the table has.
     """
 
     table: Table
     training: bool
     levels: dict[Expression, tuple[Any, ...]] = field(default_factory=dict)
     states: dict[Node, Mapping[str, Any]] = field(default_factory=dict)
+    given: States = field(default_factory=dict)
 
     def variable(self, expression: Expression) -> Variable:
         """Return the categories, or else the numeric columns, that an expression stands for."""
         root = expression.root
-        if root.operation == "C" or expression in self.levels or self._has_labels(root):
+        if root.operation == "C" or expression in self.levels or self.has_labels(root):
             return self._categories(expression)
         values = self.values(root, expression.name)
         return list(values.T) if root.operation in BASES else [values]
@@ -75,7 +78,7 @@ class Evaluator:
             return self.values(node.operands[0], name)
         if node.operation in ("equal", "not_equal"):
             for column_node, label in (node.operands, node.operands[::-1]):
-                if label.operation == "constant" and self._has_labels(column_node):
+                if label.operation == "constant" and self.has_labels(column_node):
                     matches = self._matches(column_node.value, label.value, name)
                     return matches if node.operation == "equal" else ~matches
 
@@ -93,7 +96,7 @@ class Evaluator:
         """Return `values` with booleans as 0 and 1."""
         return self.values(node, name).astype(np.float64, copy=False)
 
-    def _has_labels(self, node: Node) -> bool:
+    def has_labels(self, node: Node) -> bool:
         return node.operation == "column" and self.table.columns[node.value].labels is not None
 
     def _matches(self, column_name: str, label: Any, name: str) -> NDArray[np.bool_]:
@@ -112,7 +115,7 @@ class Evaluator:
             degree = options.get("degree", 1) if node.operation == "poly" else 1
             _require_variation(values, degree, name)
         # formulaic writes to the state that it is given, so threads must not share one.
-        state = dict(self.states.get(node, {}))
+        state = dict(self.states.get(node, self.given.get(node, {})))
         if options.get("extrapolation", "raise" if node.operation == "bs" else None) == "raise":
             self._require_within_bounds(values, {**options, **state}, name)
         try:

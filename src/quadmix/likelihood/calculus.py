@@ -1,18 +1,38 @@
 """Derivatives in the flat vector, from the engine's derivatives in its coefficients."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._checks import Floats
 from ..quadrature.integrals import Integrals
 from ..quadrature.schemes import Options
-from .integrator import Integrator
+from .integrator import Sums
 from .layout import Layout
-from .nested import NestedIntegrator
 from .schema import ONE
 from .vectors import FlatVector
+
+
+class Differentiator(Protocol):
+    """What derivatives need of an integrator; see Integrator."""
+
+    quadratic: bool
+    difference_step: float
+
+    def differentiate(
+        self,
+        options: Options,
+        coefficients: Floats,
+        terms: NDArray[np.intc],
+        workers: int,
+        information: bool,
+        scores: bool,
+        modes: Any,
+    ) -> Sums: ...
+
+    def total(self, by_cluster: Floats) -> float: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +63,7 @@ class Calculus:
         self,
         layout: Layout,
         vector: FlatVector,
-        integrator: Integrator | NestedIntegrator,
+        integrator: Differentiator,
         transform: Floats | None = None,
     ) -> None:
         self.layout, self.vector, self.integrator = layout, vector, integrator

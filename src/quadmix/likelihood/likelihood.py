@@ -39,6 +39,7 @@ class Likelihood(Immutable):
     weights: Floats | None
     _layout: Layout
     _integrator: Integrator | NestedIntegrator
+    _is_whole = True  # and not a part of a larger sample, whose other parts may have all the weight
 
     def __init__(
         self,
@@ -56,6 +57,8 @@ class Likelihood(Immutable):
             outer, inner_groups = outer_clusters(groups), groups
             groups = outer.labels
         by_cluster = None if weights is None else _cluster_weights(weights, groups)
+        if by_cluster is not None and self._is_whole:
+            require_some_weight(by_cluster.max())
         split = len(effects) - inner_effects
         schema = Schema(
             {name: each.schema for name, each in named.items()},
@@ -103,14 +106,7 @@ class Likelihood(Immutable):
         return self._vector.unpack(self._flat(vector))
 
     def _flat(self, params: Parameters | ArrayLike) -> Floats:
-        if isinstance(params, Parameters):
-            return self._vector.pack(params)
-        if isinstance(params, Mapping):
-            raise TypeError("params must be a quadmix.Parameters or a flat vector, not a dict")
-        flat = vector("params", params, len(self._vector.names), "of model.parameter_names")
-        if name := self._vector.out_of_range(flat):
-            raise ValueError(f"{name} in params must lie between -92 and 92")
-        return flat
+        return flat_vector(self._vector, params)
 
     def _values(self, params: Parameters | ArrayLike) -> tuple[Floats, Mixing]:
         if isinstance(params, Parameters):
@@ -275,6 +271,17 @@ class Likelihood(Immutable):
         )
 
 
+def flat_vector(form: FlatVector, params: Parameters | ArrayLike) -> Floats:
+    if isinstance(params, Parameters):
+        return form.pack(params)
+    if isinstance(params, Mapping):
+        raise TypeError("params must be a quadmix.Parameters or a flat vector, not a dict")
+    flat = vector("params", params, len(form.names), "of model.parameter_names")
+    if name := form.out_of_range(flat):
+        raise ValueError(f"{name} in params must lie between -92 and 92")
+    return flat
+
+
 def _named_outcomes(outcomes: Any) -> dict[str, Outcome]:
     if isinstance(outcomes, Outcome):
         return {"": outcomes}
@@ -324,9 +331,12 @@ def _cluster_weights(weights: Any, groups: NDArray[Any]) -> Floats:
         weights = [by_id[cluster] for cluster in groups]
     checked = vector("weights", weights, len(groups), "cluster, in the order of the sorted ids")
     require(checked >= 0, "weights", checked, "none may be negative")
-    if not checked.any():
-        raise ValueError("weights are all 0, which leaves no data")
     return read_only(checked.copy())
+
+
+def require_some_weight(weight: float) -> None:
+    if not weight:
+        raise ValueError("weights are all 0, which leaves no data")
 
 
 def _inner_effects(outcomes: Mapping[str, Outcome]) -> int:

@@ -1,6 +1,7 @@
 """One outcome's rows, checked and laid out for the engine."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -122,6 +123,7 @@ class Outcome(Immutable):
         x_names: Sequence[str] | None = None,
         z_names: Sequence[str] | None = None,
         zero_names: Sequence[str] | None = None,
+        _identities: Sequence[Hashable] | None = None,
     ) -> None:
         kind = find_family(family, link)
         response, sizes = checked_response(kind, y, trials, exposure)
@@ -146,7 +148,7 @@ class Outcome(Immutable):
         categories = _categories(kind, response, categories)
         kind.check_option("time", time)
 
-        design = _Design()
+        design = _Design(_identities)
         design.add("z", 0, list(random.T))
         design.add("z", 0, list(inner.T), reuse=("z",))
         # A fit may have to move the mean of an ordinal x into the thresholds, but not that of z.
@@ -211,6 +213,13 @@ class Outcome(Immutable):
         self._set(schema=replace(self.schema, time_rule=rule))
         return self
 
+    def _without_rows(self) -> "Outcome":
+        """Only where the columns are, for a process that does not hold them."""
+        outline = copy.copy(self)
+        for name in ("rows", "clusters", "table"):
+            del vars(outline)[name]
+        return outline
+
     def _block(self, starts: Integers) -> Block:
         """For the engine, with the starts of a model's clusters."""
         return Block(
@@ -234,9 +243,15 @@ class Outcome(Immutable):
 
 
 class _Design:
-    """Design columns by role, added one predictor after another."""
+    """Design columns by role, added one predictor after another.
 
-    def __init__(self) -> None:
+    `identities` say what the columns of z, inner_z and x are made of. If given, they decide which
+    are equal, so that every part of a sample has one layout whatever its rows.
+    """
+
+    def __init__(self, identities: Sequence[Hashable] | None) -> None:
+        self.coming = None if identities is None else iter(identities)
+        self.identities: list[Hashable] = []
         self.arrays: list[Any] = []
         self.spans = [0, 0, 0, 0]
         self.places: dict[str, list[int]] = {}
@@ -245,15 +260,22 @@ class _Design:
         """A column equal to one with a role in `reuse` is stored, and summed over, only once."""
         places = self.places.setdefault(role, [])
         for array in arrays:
+            identity = None if self.coming is None else next(self.coming, object())
             for place in (place for other in reuse for place in self.places[other]):
-                other = self.arrays[place]
-                if array[-1] == other[-1] and np.array_equal(array, other):
+                if self._holds(place, array, identity):
                     break
             else:
                 place = len(self.arrays)
                 self.arrays.append(array)
+                self.identities.append(identity)
             places.append(place)
         self.spans[predictor + 1 :] = [len(self.arrays)] * (3 - predictor)
+
+    def _holds(self, place: int, array: Any, identity: Hashable) -> bool:
+        if identity is not None:
+            return identity == self.identities[place]
+        other = self.arrays[place]
+        return bool(array[-1] == other[-1]) and np.array_equal(array, other)
 
 
 def _table(arrays: list[Any], order: Integers | None) -> Floats:

@@ -95,7 +95,7 @@ class Fit(Inference):
         estimator, name = self._with_data("fitted"), self._intake.name(submodel)
         if (kind := self._intake.kind(name, kind)) == "survival":
             raise ValueError("survival has no fitted values; use predict with a history")
-        cohort = training_cohort(estimator.model, name)
+        cohort = training_cohort(estimator.sample.whole("fitted"), name)
         question = self._intake.askers[name][kind](cohort, cohort.new[0])
         values = question.integrated(self._predictor, estimator.settings.workers)
         return self._intake.in_place(name, values)
@@ -111,7 +111,7 @@ class Fit(Inference):
         if self._record.schema.outcomes[name].has_event_times:
             raise ValueError("quantile residuals are not defined for censored times")
         draws, source = whole_number("draws", draws, _MOST_DRAWS), generator(rng)
-        cohort = training_cohort(estimator.model, name)
+        cohort = training_cohort(estimator.sample.whole("residuals"), name)
         u = draw_effects(cohort, self._predictor, 1, source, estimator.settings.workers)
         response, y = Response(cohort, cohort.new[0], source), cohort.new[0].inputs.y
         assert y is not None

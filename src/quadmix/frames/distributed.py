@@ -1,0 +1,177 @@
+"""Fit a Dask DataFrame: one prepared model for each partition, which stays on its worker."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..estimation.estimator import Settings
+from ..estimation.fitting import estimate, warn_if_failed
+from ..estimation.partitions import PartitionedSample, Partitions, PartModel
+from ..likelihood.hazards import SplineHazard
+from ..likelihood.likelihood import require_some_weight
+from ..prediction.rows import Inputs
+from .columns import missing_values, no_rows_left, require_one_column, require_rows
+from .design import expressions_of, used_columns
+from .expressions import Expression
+from .formula import parse_formula
+from .formula_fit import FormulaFit
+from .origins import naming_origins, with_origins
+from .parts import family_of
+from .recipes import OutcomeRecipe
+from .specification import Submodel
+from .submodels import Assembly, cluster_weights
+from .survey import learn_scaling, require_global_bases, specimen_rows
+
+
+def fit_partitions(
+    submodel: Submodel,
+    weights: str | None,
+    settings: Settings,
+    start: Any,
+    fixed: Any,
+    progress: bool | None,
+) -> FormulaFit:
+    assembly, sample, description = _prepare(submodel, weights)
+    record, estimator = estimate(sample, settings, start, fixed, progress)
+    record = replace(record, **description)
+    warn_if_failed(record)
+    return FormulaFit(record, estimator, assembly.readers, {}, None)
+
+
+def _prepare(
+    submodel: Submodel, weights: str | None
+) -> tuple[Assembly, PartitionedSample, dict[str, Any]]:
+    """The workers' copies of the data frame are released when this returns."""
+    family = family_of(submodel)
+    used = used_columns(submodel.formula, submodel.zero_formula, weights)
+    expressions = expressions_of(submodel.formula, submodel.zero_formula)
+    for name in used:
+        require_one_column(name, list(submodel.data.columns))
+    if isinstance(family, SplineHazard):
+        raise ValueError(
+            "a spline hazard places its knots, and refines its rule in time, from all the rows at "
+            "once; with a Dask DataFrame use family='weibull', or pass data.compute()"
+        )
+    require_global_bases(expressions)
+    _require_written_nesting(submodel.formula)
+    _require_known_categories(submodel.data, expressions)
+
+    frame, sizes, dropped = _complete_rows(submodel.data[used])
+    parts = Partitions(list(itertools.compress(frame.to_delayed(), sizes)))
+    states, ordinal = learn_scaling(parts, expressions), family.support == "categories"
+    specimen = pd.concat(
+        parts.each(specimen_rows, expressions=expressions, states=states, ordinal=ordinal)
+    )
+    with naming_origins(specimen):
+        assembly = Assembly({"": replace(submodel, data=specimen)}, weights, states)
+
+    sample, events, sample_size = _prepare_by_cluster(frame, assembly, weights)
+    notes = assembly.first.describe(events, dropped)
+    counts = {"rows": {"": sum(sizes)}, "sample_size": sample_size, "dropped": dropped}
+    return assembly, sample, {**counts, "notes": {"": notes}}
+
+
+def _require_written_nesting(formula: str) -> None:
+    groupings = (term.grouping for term in parse_formula(formula).random)
+    for first, second in itertools.combinations(groupings, 2):
+        if not (set(first) <= set(second) or set(second) <= set(first)):
+            one, other = ":".join(first), ":".join(second)
+            raise ValueError(
+                f"only all the rows at once could show whether {one} and {other} are nested; with "
+                f"a Dask DataFrame say so, outer first, as in (1 | {one}/{other})"
+            )
+
+
+def _require_known_categories(data: Any, expressions: Sequence[Expression]) -> None:
+    for name in (name for each in expressions for name in each.root.columns()):
+        if isinstance(data.dtypes[name], pd.CategoricalDtype) and not data[name].cat.known:
+            raise ValueError(
+                f"each partition has its own categories of {name!r}, so their order is unknown; "
+                "convert it with astype(pandas.CategoricalDtype([...])), or to text"
+            )
+
+
+def _complete_rows(selected: Any) -> tuple[Any, list[int], int]:
+    """The rows with no missing value, their number in each partition, and that of the others."""
+    selected = selected.persist()  # so that the source is read once
+    totals, sizes, missing = zip(*Partitions(selected.to_delayed()).each(_count), strict=True)
+    require_rows(sum(totals))
+    if not any(sizes):
+        by_column = zip(selected.columns, np.sum(missing, axis=0), strict=True)
+        raise no_rows_left(sum(totals), dict(by_column))
+    meta = with_origins(selected._meta, 0)
+    frame = selected.map_partitions(
+        _without_missing, meta=meta, enforce_metadata=False, clear_divisions=True
+    )
+    return frame.persist(), list(sizes), sum(totals) - sum(sizes)
+
+
+def _count(rows: pd.DataFrame) -> tuple[int, int, Any]:
+    missing = missing_values(rows)
+    return len(rows), int(np.count_nonzero(~missing.any(axis=0))), missing.sum(axis=1)
+
+
+def _without_missing(rows: pd.DataFrame, partition_info: dict[str, Any]) -> pd.DataFrame:
+    complete = np.flatnonzero(~missing_values(rows).any(axis=0))
+    return with_origins(rows, partition_info["number"]).take(complete)
+
+
+def _prepare_by_cluster(
+    frame: Any, assembly: Assembly, weights: str | None
+) -> tuple[PartitionedSample, float, float]:
+    """The sample, with its number of events and its weighted number of rows."""
+    recipe, design = assembly.outcome_recipe(assembly.first), assembly.first.design
+    identities = [
+        frozenset((factor.expression, factor.position) for factor in column)
+        for column in (*design.encoder.z, *design.encoder.x)
+    ]
+    # Unlike the other methods, a shuffle by tasks can rebuild one lost partition by itself.
+    shuffled = frame.shuffle(on=list(design.levels[0]), shuffle_method="tasks")
+    prepared = Partitions(
+        Partitions(shuffled.to_delayed()).keep(
+            _prepare_part,
+            recipe=replace(recipe, identities=identities),
+            weights=weights,
+            blocks=assembly.blocks,
+        )
+    )
+    filled, events, sizes = zip(*prepared.each(_tallies), strict=True)
+    require_some_weight(sum(sizes))
+    models = Partitions(list(itertools.compress(prepared.values, filled))).keep(_model)
+    return PartitionedSample(models), sum(events), sum(sizes)
+
+
+def _prepare_part(
+    rows: pd.DataFrame, recipe: OutcomeRecipe, weights: str | None, blocks: Sequence[Sequence[int]]
+) -> list[Any]:
+    """A model, or None if no row adds to the likelihood; the events; the weighted rows."""
+    if not len(rows):
+        return [None, 0.0, 0.0]
+    rows = rows.sort_index()  # the sums must not depend on the order in which a shuffle delivers
+    by_cluster, size = None, float(len(rows))
+    with naming_origins(rows):
+        table, read = recipe.reader.read(rows, True, True, True, [weights] if weights else [])
+        if weights is not None:
+            by_cluster = cluster_weights(read["groups"], table.numbers(weights), table)
+            size = float(table.numbers(weights).sum())
+    y, time = read["y"], read["time"]
+    if time is not None and not time.any():  # all are censored at 0
+        return [None, 0.0, size]
+    z = read["z"] if read["inner_z"] is None else np.hstack([read["z"], read["inner_z"]])
+    inputs = Inputs(read["x"], z, y, read["trials"], read["offset"], read["zero_x"], time)
+    outcome = replace(recipe, inputs=inputs, ids=(read["groups"], read["inner_groups"])).make(None)
+    model = PartModel(outcome, weights=by_cluster, covariance=blocks)
+    return [model, 0.0 if time is None else float(y.sum()), size]
+
+
+def _tallies(prepared: list[Any]) -> tuple[bool, float, float]:
+    model, events, size = prepared
+    return model is not None, events, size
+
+
+def _model(prepared: list[Any]) -> Any:
+    return prepared[0]

@@ -1,0 +1,221 @@
+"""A fit to a Dask DataFrame is the fit to the same rows in memory."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import quadmix as qm
+from quadmix.estimation.progress import Progress
+
+dask = pytest.importorskip("dask")
+dd = pytest.importorskip("dask.dataframe")
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with (
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        ) as local,
+        distributed.Client(local, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def client(cluster):
+    with dask.config.set(scheduler=cluster):
+        yield cluster
+
+
+@pytest.fixture(autouse=True)
+def in_this_thread():
+    """What does not depend on the scheduler is tested on the quickest."""
+    with dask.config.set(scheduler="synchronous"):
+        yield
+
+
+@pytest.fixture(scope="module")
+def data():
+    """The clusters straddle any partitions. One has all of a level, and of a grade."""
+    rng = np.random.default_rng(5)
+    rows, ids = 400, np.r_[rng.integers(1, 40, 392), [0] * 8]
+    x, ward = rng.normal(size=rows), rng.integers(0, 2, rows)
+    eta = 0.5 * x + rng.normal(size=40)[ids] * 0.8 + rng.normal(size=(40, 2))[ids, ward] * 0.5
+    counts = rng.poisson(np.exp(eta))
+    grade = np.digitize(eta + rng.logistic(size=rows), [-1, 1])
+    grade[-3:] = 7
+    frame = pd.DataFrame(
+        {
+            "id": ids,
+            "ward": ward,
+            "x": x,
+            "year": 2000 + rng.uniform(0, 5, rows),
+            "arm": np.where(ids == 0, "a", rng.choice(["b", "c"], rows)),
+            "count": counts,
+            "sparse": rng.poisson(3 * np.exp(eta)) * (rng.random(rows) > 0.3),
+            "answer": np.where(eta + rng.logistic(size=rows) > 0, "yes", "no"),
+            "failures": rng.poisson(3, rows),
+            "grade": grade,
+            "level": eta + rng.normal(size=rows),
+            "time": rng.exponential(np.exp(-eta)),
+            "event": rng.random(rows) < 0.7,
+            "weight": 1.0 + ids % 3,
+        }
+    )
+    frame.loc[[3, 150, 151], "x"] = np.nan
+    return frame
+
+
+def split(frame, partitions=3):
+    return dd.from_pandas(frame, npartitions=partitions, sort=False)
+
+
+def assert_same(found, expected):
+    assert found.converged
+    assert found.names == expected.names
+    assert found.loglik == pytest.approx(expected.loglik, abs=1e-8)
+    assert found.estimates == pytest.approx(expected.estimates, rel=1e-6, abs=1e-7)
+    assert found.se == pytest.approx(expected.se, rel=1e-6, nan_ok=True)
+    for name in ("rows", "clusters", "inner_clusters", "sample_size", "dropped", "notes"):
+        assert getattr(found._record, name) == getattr(expected._record, name)
+
+
+def both(formula, frame, partitions=3, **options):
+    fits = [qm.fit(formula, each, **options) for each in (split(frame, partitions), frame)]
+    assert_same(*fits)
+    return fits
+
+
+def test_on_two_processes(client, data, tmp_path):
+    found, expected = both("count ~ scale(x) + arm + (1 + x | id)", data, family="poisson")
+    assert found.n_dropped == 3
+    assert "Dropped for missing values: 3 rows" in str(found.summary())
+    found.save(tmp_path / "fit.json")
+    new = data.dropna()
+    for fit in (found, qm.load(tmp_path / "fit.json")):
+        np.testing.assert_allclose(fit.predict(new, new), expected.predict(new, new), rtol=1e-6)
+
+
+def test_a_category_in_one_partition(client, data):
+    found, _ = both("grade ~ year + (1 | id)", data, family="ordinal", se="sandwich")
+    assert found.levels() == (0, 1, 2, 7)
+
+
+def test_a_worker_is_lost(client, data, monkeypatch):
+    formula, lost = "count ~ x + arm + (1 | id)", []
+    expected = qm.fit(formula, data, family="poisson")
+
+    def lose_a_worker(progress, loglik):
+        progress.passes += 1
+        if progress.passes == 2:
+            held = client.has_what()
+            lost.append(max(held, key=lambda address: len(held[address])))
+            assert any("_model" in str(key) for key in held[lost[0]])
+            with pytest.raises(OSError, match=r"[Cc]losed|reset"):
+                client.run(os._exit, 1, workers=lost)
+
+    monkeypatch.setattr(Progress, "update", lose_a_worker)
+    assert_same(qm.fit(formula, split(data, 4), family="poisson"), expected)
+    assert lost[0] not in client.has_what()
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("answer ~ x + I(arm == 'a') + (1 | id)", {"family": "bernoulli", "fixed": {"x": 0.4}}),
+        ("cbind(count, failures) ~ C(ward) + (1 | id)", {"family": "binomial"}),
+        ("count ~ x + (1 | id/ward)", {"family": "poisson"}),
+        ("count ~ x + offset(log(weight)) + (1 | id:ward)", {"family": "negative_binomial"}),
+        ("sparse ~ x + (1 | id)", {"family": "zero_inflated_poisson", "zero_formula": "~ ward"}),
+        ("scale(level) ~ scale(center(year)^2, center=1) + (1 | id)", {"family": "gaussian"}),
+        ("level ~ bs(x, knots=[0]) + poly(year, 2, raw=True) + (1 | id)", {"family": "gaussian"}),
+        ("Surv(time, event) ~ x + (1 | id)", {"family": "weibull", "weights": "weight"}),
+        ("count ~ (1 | id)", {"family": "poisson", "weights": "weight", "weighting": "sampling"}),
+    ],
+)
+def test_models(data, formula, options):
+    both(formula, data, **options)
+
+
+def test_an_integer_order_and_a_profile(data):
+    found, expected = both("count ~ x + (1 | id)", data, 2, family="poisson", order=1)
+    assert found.loglik_error == pytest.approx(expected.loglik_error, rel=1e-5)
+    intervals = [fit.confint("x", method="profile")["x"] for fit in (found, expected)]
+    assert intervals[0] == pytest.approx(intervals[1], rel=1e-6)
+
+
+def test_partitions_with_one_row_no_row_or_no_weight(data):
+    frame = data[data.id < 6].assign(ward=lambda rows: rows.id % 2, weight=lambda rows: rows.id)
+    frame = frame[(frame.id != 1) | ~frame.id.duplicated()].reset_index(drop=True)
+    frame.loc[:7, "x"] = np.nan
+    both("level ~ x + ward + (1 | id)", frame, 12, family="gaussian", weights="weight")
+
+
+def test_separation_is_diagnosed(data):
+    frame = split(data.assign(answer=data.answer.where(data.arm != "c", "yes")), 2)
+    with pytest.warns(qm.ConvergenceWarning, match=r"separation: arm\[T.c\]"):
+        qm.fit("answer ~ arm + (1 | id)", frame, family="bernoulli")
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "remedy"),
+    [
+        ("count ~ bs(x, df=5) + (1 | id)", "poisson", "give knots="),
+        ("count ~ cr(x, df=3) + (1 | id)", "poisson", r"use bs\(\)"),
+        ("count ~ poly(x, 2) + (1 | id)", "poisson", "raw=True"),
+        ("count ~ (1 | id) + (1 | ward)", "poisson", r"\(1 \| id/ward\)"),
+        ("Surv(time, event) ~ (1 | id)", "spline_hazard", "family='weibull'"),
+        ("count ~ arm + (1 | id)", "poisson", "CategoricalDtype"),
+        ("count ~ yaer + (1 | id)", "poisson", "Did you mean 'year'"),
+        ("count ~ empty + (1 | id)", "poisson", r"all 400 have a missing value \(400 in 'empty'"),
+    ],
+)
+def test_refused_models(data, formula, family, remedy):
+    frame = split(data.assign(empty=np.nan)).astype({"arm": "category"})
+    with pytest.raises(ValueError, match=remedy):
+        qm.fit(formula, frame, family=family)
+
+
+def test_what_needs_the_rows_is_refused(data):
+    frame = split(data)
+    fit = qm.fit("level ~ x + (1 | id)", frame, family="gaussian")
+    other = qm.fit("level ~ x + ward + (1 | id)", data, family="gaussian")
+    for method in (fit.random_effects, fit.fitted, fit.residuals, lambda: qm.compare(fit, other)):
+        with pytest.raises(ValueError, match="they are in a Dask DataFrame"):
+            method()
+    submodel = qm.Submodel("level ~ (1 | id)", frame, family="gaussian")
+    for call in (lambda: fit.predict(frame), lambda: qm.fit_joint({"a": submodel, "b": submodel})):
+        with pytest.raises(TypeError, match=r"Only quadmix\.fit takes a Dask"):
+            call()
+
+
+@pytest.mark.parametrize("row", [0, 60])  # in the specimen, and not; after two dropped rows
+@pytest.mark.parametrize(
+    ("column", "value"), [("count", -1), ("x", np.inf), ("year", -1), ("weight", -1)]
+)
+def test_errors_name_the_users_row(data, column, value, row):
+    frame = data.copy()
+    frame.loc[100 + row, column] = value
+    formula = "count ~ x + scale(log(year)) + (1 | id)"
+    with pytest.raises(ValueError, match=f"row {row} of partition 1"):
+        qm.fit(formula, split(frame, 4), family="poisson", weights="weight")
+
+
+def test_a_local_fit_does_not_import_dask():
+    code = (
+        "import sys, pandas, quadmix\n"
+        "data = pandas.DataFrame({'y': [2, 4, 0, 1, 9, 7], 'id': list('aabbcc')})\n"
+        "quadmix.fit('y ~ (1 | id)', data, family='poisson')\n"
+        "sys.exit('dask' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
