@@ -211,6 +211,29 @@ def test_errors_name_the_users_row(data, column, value, row):
         qm.fit(formula, split(frame, 4), family="poisson", weights="weight")
 
 
+def test_parquet_files_keep_their_partitions(data, tmp_path):
+    pytest.importorskip("pyarrow")
+    frame = data.copy()
+    frame.loc[399, "sparse"] = -1
+    split(frame, 8).to_parquet(tmp_path)
+    stored = dd.read_parquet(tmp_path)
+    stored = stored[stored.year > 0]
+    fits = [qm.fit("count ~ (1 | id)", each, family="poisson") for each in (stored, frame)]
+    assert_same(*fits)
+    with pytest.raises(ValueError, match="row 49 of partition 7"):
+        qm.fit("sparse ~ (1 | id)", stored, family="poisson")
+
+
+@pytest.mark.parametrize("kind", [float, object])
+def test_ids_of_another_type_in_one_partition(data, kind):
+    first, second = data[:200], data[200:].astype({"id": kind})
+    parts = [dask.delayed(first), dask.delayed(second)]
+    with dask.config.set({"dataframe.convert-string": False}):
+        frame = dd.from_delayed(parts, meta=first[:0], verify_meta=False)
+    whole = pd.concat([first, second])
+    assert_same(*(qm.fit("count ~ (1 | id)", each, family="poisson") for each in (frame, whole)))
+
+
 def test_a_local_fit_does_not_import_dask():
     code = (
         "import sys, pandas, quadmix\n"

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import dask
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
@@ -60,8 +62,7 @@ def _prepare(
     _require_written_nesting(submodel.formula)
     _require_known_categories(submodel.data, expressions)
 
-    frame, sizes, dropped = _complete_rows(submodel.data[used])
-    parts = Partitions(list(itertools.compress(frame.to_delayed(), sizes)))
+    parts, rows, dropped = _complete_rows(submodel.data[used])
     states, ordinal = learn_scaling(parts, expressions), family.support == "categories"
     specimen = pd.concat(
         parts.each(specimen_rows, expressions=expressions, states=states, ordinal=ordinal)
@@ -69,9 +70,10 @@ def _prepare(
     with naming_origins(specimen):
         assembly = Assembly({"": replace(submodel, data=specimen)}, weights, states)
 
-    sample, events, sample_size = _prepare_by_cluster(frame, assembly, weights)
+    shuffled = _shuffle(parts, specimen, assembly.first.design.levels[0])
+    sample, events, sample_size = _prepare_parts(shuffled, assembly, weights)
     notes = assembly.first.describe(events, dropped)
-    counts = {"rows": {"": sum(sizes)}, "sample_size": sample_size, "dropped": dropped}
+    counts = {"rows": {"": rows}, "sample_size": sample_size, "dropped": dropped}
     return assembly, sample, {**counts, "notes": {"": notes}}
 
 
@@ -95,19 +97,20 @@ def _require_known_categories(data: Any, expressions: Sequence[Expression]) -> N
             )
 
 
-def _complete_rows(selected: Any) -> tuple[Any, list[int], int]:
-    """The rows with no missing value, their number in each partition, and that of the others."""
-    selected = selected.persist()  # so that the source is read once
-    totals, sizes, missing = zip(*Partitions(selected.to_delayed()).each(_count), strict=True)
+def _complete_rows(selected: Any) -> tuple[Partitions, int, int]:
+    """The partitions' rows with no missing value, their number, and that of the others."""
+    # Tuning merges partitions, and errors must name the user's own.
+    with dask.config.set({"optimization.tune.active": False}):
+        source = selected.to_delayed()
+    # Kept, so that the source is read once.
+    numbered = Partitions(Partitions(source).keep(with_origins, range(len(source))))
+    totals, sizes, missing = zip(*numbered.each(_count), strict=True)
     require_rows(sum(totals))
     if not any(sizes):
         by_column = zip(selected.columns, np.sum(missing, axis=0), strict=True)
         raise no_rows_left(sum(totals), dict(by_column))
-    meta = with_origins(selected._meta, 0)
-    frame = selected.map_partitions(
-        _without_missing, meta=meta, enforce_metadata=False, clear_divisions=True
-    )
-    return frame.persist(), list(sizes), sum(totals) - sum(sizes)
+    filled = Partitions(list(itertools.compress(numbered.values, sizes)))
+    return Partitions(filled.keep(_without_missing)), sum(sizes), sum(totals) - sum(sizes)
 
 
 def _count(rows: pd.DataFrame) -> tuple[int, int, Any]:
@@ -115,13 +118,23 @@ def _count(rows: pd.DataFrame) -> tuple[int, int, Any]:
     return len(rows), int(np.count_nonzero(~missing.any(axis=0))), missing.sum(axis=1)
 
 
-def _without_missing(rows: pd.DataFrame, partition_info: dict[str, Any]) -> pd.DataFrame:
-    complete = np.flatnonzero(~missing_values(rows).any(axis=0))
-    return with_origins(rows, partition_info["number"]).take(complete)
+def _without_missing(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.take(np.flatnonzero(~missing_values(rows).any(axis=0)))
 
 
-def _prepare_by_cluster(
-    frame: Any, assembly: Assembly, weights: str | None
+def _shuffle(parts: Partitions, like: pd.DataFrame, ids: Sequence[str]) -> Partitions:
+    """As many partitions, with all of a cluster's rows in one."""
+    # Dask hashes numeric ids by value, whatever their type in each partition.
+    meta = like.infer_objects().iloc[:0]
+    # Left to itself it would turn every column of objects into text.
+    with dask.config.set({"dataframe.convert-string": False}):
+        frame = dd.from_delayed(list(parts.values), meta=meta, verify_meta=False)
+    # Unlike the other methods, a shuffle by tasks can rebuild one lost partition by itself.
+    return Partitions(frame.shuffle(on=list(ids), shuffle_method="tasks").to_delayed())
+
+
+def _prepare_parts(
+    shuffled: Partitions, assembly: Assembly, weights: str | None
 ) -> tuple[PartitionedSample, float, float]:
     """The sample, with its number of events and its weighted number of rows."""
     recipe, design = assembly.outcome_recipe(assembly.first), assembly.first.design
@@ -129,10 +142,8 @@ def _prepare_by_cluster(
         frozenset((factor.expression, factor.position) for factor in column)
         for column in (*design.encoder.z, *design.encoder.x)
     ]
-    # Unlike the other methods, a shuffle by tasks can rebuild one lost partition by itself.
-    shuffled = frame.shuffle(on=list(design.levels[0]), shuffle_method="tasks")
     prepared = Partitions(
-        Partitions(shuffled.to_delayed()).keep(
+        shuffled.keep(
             _prepare_part,
             recipe=replace(recipe, identities=identities),
             weights=weights,

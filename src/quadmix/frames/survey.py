@@ -103,9 +103,9 @@ def _level_rows(evaluator: Evaluator, expression: Expression, ordinal: bool) -> 
         firsts = _first_of_each(evaluator.values(source, expression.name))
     if len(firsts) > MAX_COLUMNS + 1:  # before they all travel, only to be refused
         raise ValueError(
-            f"{expression.name} has at least {len(firsts):,} levels, which is over the limit of "
-            f"{MAX_COLUMNS} columns. If it holds ids, it belongs after the bar of a random term; "
-            "otherwise merge levels, or convert it to numbers."
+            f"{expression.name} has at least {len(firsts):,} distinct values, too many for the "
+            "levels of a category. If it holds ids, it belongs after the bar of a random term; "
+            "otherwise merge levels, or use it as a number."
         )
     return firsts
 
