@@ -114,10 +114,13 @@ def _constant(part: Likelihood, name: str, value: float) -> Floats:
 
 def _rough_target(part: Likelihood, name: str, by_category: Floats | None) -> Floats:
     outcome = part._layout.outcomes[name]
-    if by_category is None:
-        eta = outcome.schema.family.rough_eta(outcome.y, outcome.sizes)
+    family, y = outcome.schema.family, outcome.y
+    if by_category is not None:
+        eta = by_category[y.astype(np.intp) - 1]
+    elif family.support == "trials" and outcome.sizes is None:  # two values need only two links
+        eta = family.rough_eta(np.array([0.0, 1.0]), None)[y.astype(np.intp)]
     else:
-        eta = by_category[outcome.y.astype(np.intp) - 1]
+        eta = family.rough_eta(y, outcome.sizes)
     target: Floats = eta - _known(outcome)
     return target
 

@@ -15,6 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .._checks import Booleans, Floats, Integers
+from .._core.clustering import run_starts
 
 Kind = Literal["numeric", "boolean", "text", "categorical"]
 
@@ -95,6 +96,11 @@ class Table:
         """Return a column as codes from 0, and the labels that occur."""
         self._require_finite_column(column)
         if column.labels is None:
+            # Rows usually come in the order of their ids, which then need no hashing.
+            integers = column.values.dtype == np.int64 and len(column.values)
+            if integers and (starts := run_starts(column.values)) is not None:
+                numbers = np.arange(len(starts) - 1, dtype=np.int64)
+                return numbers.repeat(np.diff(starts)), column.values[starts[:-1]]
             codes, labels = pd.factorize(column.values, sort=True)
             return codes.astype(np.int64, copy=False), labels
         codes = column.values.astype(np.int64)
