@@ -12,6 +12,7 @@ nav:
       - nested.md
       - joint-models.md
       - prediction.md
+      - distributed.md
       - coming-from-r.md
   - Reference:
       - api.md

@@ -192,3 +192,13 @@ def test_holding_the_culprit_mends_a_model():
     assert_same_fit(found, expected)
     assert fit("bernoulli ~ x + (1 | row)", DATA, "bernoulli", fixed={"sd[Intercept]": 1}).converged
     assert fit("poisson ~ x + (1 | row)", DATA, "poisson").converged
+
+
+@pytest.mark.parametrize("seed", range(40, 50))
+def test_a_bent_ridge_is_found_wherever_the_search_meets_it(seed):
+    """Each cluster is in one arm, so only two variances can be seen, and the model has three."""
+    rng, groups = np.random.default_rng(seed), np.arange(240) // 8
+    arm, x = groups % 2, rng.normal(size=240)
+    y = rng.poisson(np.exp(0.3 * x + rng.normal(size=30)[groups] * (1 + arm / 2)))
+    with pytest.warns(qm.ConvergenceWarning, match=r"do not determine .*arm\]"):
+        fit("y ~ x + (1 + arm | id)", {"y": y, "x": x, "arm": arm, "id": groups}, "poisson")

@@ -116,7 +116,6 @@ class Diagnosis:
         shares = self.chart.real_shares(self.vector, axes)
         loose: dict[int, None] = {}
         for axis, curvature, share in zip(axes.T, curvatures, shares, strict=True):
-            # A ridge's bending blurs its curvature, also where the move is in part a turn.
             if share > _MERE_TURN and curvature < self.least_curvature * np.sqrt(share):
                 moved = self._moved_by(self.chart.basis @ axis)
                 linear = all(self.quantities.all[k].role in _LINEAR_ROLES for k in moved)

@@ -122,7 +122,21 @@ class Search:
             self._interrupt,
         )
         self.tally.steps_left -= self.last.evaluations
+        final = rough_goal is None and self.aim.needs_information
+        if final and self.last.ending is Ending.CONVERGED and not self.last.shape.settled:
+            self.last = self._on_the_crest(self.last, evaluate)
         return self.last
+
+    def _on_the_crest(self, summit: Summit, evaluate: Evaluate) -> Summit:
+        """Step on the firm axes alone. Just off a flat ridge, its bend passes for curvature."""
+        shape, restrictions = summit.shape, self.chart.restrictions
+        firm = shape.curvatures > 100 * np.linalg.norm(shape.slopes)
+        step = self.basis @ (shape.axes @ np.where(firm, shape.newton_step, 0.0))
+        vector = restrictions.return_to_surface(summit.point.vector + step, self.basis)
+        point = None if vector is None else evaluate(vector, summit.point)
+        if point is None:
+            return summit
+        return replace(summit, point=point, shape=quadratic_at(point, restrictions, self.basis))
 
     def _interrupt(self, point: Point, shape: Quadratic, steps: int) -> Ending | None:
         if steps and self.chart.spread(point.vector) > self.aim.ceiling:
