@@ -162,6 +162,62 @@ def test_factors_with_two_peaks():
     np.testing.assert_allclose(found.log_value, exact, rtol=0, atol=1e-6)
 
 
+@pytest.mark.parametrize("count", [1, 400])
+def test_a_spike_on_a_broad_base(count):
+    """A contaminated normal. Alone it is scanned; in a batch, once its fellows show a spike."""
+    rng = np.random.default_rng(0)
+    y, sd = np.r_[3.22, rng.uniform(-5, 5, count - 1)], 0.013
+    found = qm.marginalize(two_peaks, mixing=STANDARD, args=(y, y, sd, 0.7), workers=2)
+    logs = stats.norm.logpdf(y, 0, np.hypot(1, [[sd], [0.7]]))
+    np.testing.assert_allclose(found.log_value, special.logsumexp(logs, axis=0), rtol=0, atol=1e-6)
+
+
+def test_a_spike_off_the_axes_and_diagonals():
+    centres, sds = np.array([[2.42, -3.53], [-2.63, -3.23]]), np.array([[0.056], [0.76]])
+
+    def factor(b):
+        return special.logsumexp(stats.norm.logpdf(b[:, None], centres, sds).sum(axis=2), axis=1)
+
+    exact = special.logsumexp(stats.norm.logpdf(centres, 0, np.hypot(1, sds)).sum(axis=1))
+    found = qm.marginalize(factor, mixing=qm.Normal(0, np.eye(2)))
+    assert found.log_value == pytest.approx(exact, abs=1e-6)
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-6])
+def test_a_narrow_factor_with_heavy_tails(tol):
+    y = np.linspace(-5, 5, 41)
+    found = qm.marginalize(
+        lambda b, y: stats.cauchy.logpdf(y, b[:, 0], 0.012), mixing=STANDARD, args=(y,), tol=tol
+    )
+    exact = np.log(special.voigt_profile(y, 1, 0.012))
+    np.testing.assert_allclose(found.log_value, exact, rtol=0, atol=tol)
+
+
+def test_a_kink_in_the_tail():
+    y, scale = -4.8529, 1.524
+    found = qm.marginalize(lambda b: -abs(b[:, 0] - y) / scale, mixing=STANDARD)
+    sides = [side / scale + special.log_ndtr(-side - 1 / scale) for side in (y, -y)]
+    assert found.log_value == pytest.approx(np.logaddexp(*sides) + 0.5 / scale**2, abs=1e-6)
+
+
+def test_a_tiny_jump():
+    found = qm.marginalize(lambda b: 1e-4 * (b[:, 0] > 1.5387), mixing=STANDARD)
+    assert found.value == pytest.approx(1 + np.expm1(1e-4) * special.ndtr(-1.5387), abs=1e-6)
+
+
+@pytest.mark.parametrize("mixing", [qm.Normal(1e9, 1e6), stats.norm(1e9, 1e3)])
+def test_a_peak_near_the_spacing_of_doubles_is_marked(mixing):
+    with pytest.warns(qm.QuadratureWarning, match="rounding"):
+        found = qm.marginalize(log_f, mixing=mixing, args=(1e9 + 1517.9, 1e-3))
+    assert abs(found.log_value - stats.norm.logpdf(1517.9, 0, 1e3)) < found.error < 1e-3
+
+
+def test_a_zero_integrand_at_a_fixed_order_has_no_nan():
+    with pytest.warns(qm.QuadratureWarning, match="no peak"):
+        found = qm.marginalize(lambda b: b[:, 0] - np.inf, mixing=STANDARD, order=5, tol=1e-6)
+    assert (found.value, found.error) == (0, np.inf)
+
+
 def test_a_support_that_misses_the_prior_mean():
     def factor(b):  # (b - 2)^6 beyond 2
         return 6 * np.log(np.maximum(b[:, 0] - 2, 0))

@@ -1,7 +1,9 @@
 # The engine. Each engine_*.pyx compiles this one source for a different instruction set.
 
 cimport cython
-from libc.math cimport INFINITY, NAN, ceil, exp, fabs, floor, hypot, log, log1p, log10, sqrt
+from libc.math cimport (
+    INFINITY, M_PI, NAN, ceil, cos, exp, fabs, floor, hypot, log, log1p, log10, sin, sqrt,
+)
 from libc.stdint cimport int8_t, int64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
@@ -30,6 +32,7 @@ include "modes.pxi"
 include "grids.pxi"
 include "sums.pxi"
 include "probes.pxi"
+include "scans.pxi"
 include "rules.pxi"
 include "trapezoids.pxi"
 include "ladder.pxi"

@@ -45,6 +45,8 @@ class Scheme:
     ) -> None: ...
 
 class Batch:
+    @property
+    def surprised(self) -> bool: ...
     def __init__(
         self,
         scheme: Scheme,
@@ -53,6 +55,8 @@ class Batch:
         concave: bool,
         query_slope: float,
         width: float,
+        offset: float,
+        scan_stride: int,
     ) -> None: ...
     def propose(self, nodes: _Floats, owners: _Integers, log_weights: _Floats) -> int: ...
     def absorb(self, log_factors: _Floats, room: int) -> None: ...

@@ -7,6 +7,7 @@
 cdef enum Phase:
     CLIMB
     LOOK
+    SCAN
     CLIMB_RIVAL
     INTEGRATE
     REPORT  # the final grid once more, for the caller to take posterior moments
@@ -36,7 +37,8 @@ cdef struct Round:  # the caller's arrays, with one entry or row for each node
 
 cdef class Batch:
     """`query_slope` bounds the slope on u of any predictor that the final grid must resolve, and
-    `width` is that of the stencils at a fixed order.
+    `width` is that of the stencils at a fixed order. The caller adds about `offset` to u, and
+    loses digits by it. One integral in `scan_stride` is scanned, or none if that is 0.
     """
 
     cdef Scheme scheme
@@ -46,7 +48,9 @@ cdef class Batch:
     cdef Py_ssize_t cursor, next_tile  # where the next round starts
     cdef Report report
     cdef bint concave
-    cdef double query_slope
+    cdef double query_slope, offset
+    cdef Py_ssize_t scan_stride
+    cdef readonly bint surprised  # as some probe was
     cdef double width, mode_tolerance  # of stencils and searches, in standard deviations
     cdef Integral* integrals
     cdef Search* searches  # for each integral its peak, then a rival
@@ -58,11 +62,13 @@ cdef class Batch:
 
     def __init__(
         self, Scheme scheme, Py_ssize_t count, Report report, bint concave, double query_slope,
-        double width,
+        double width, double offset, Py_ssize_t scan_stride,
     ):
         cdef Py_ssize_t n
         self.scheme, self.settings, self.report = scheme, &scheme.settings, report
         self.concave, self.query_slope = concave, query_slope
+        self.offset = offset
+        self.scan_stride = scan_stride if self.settings.method == AUTOMATIC else 0
         self.count = self.unfinished = count
         # A fixed rule is defined by the mode and the curvature; the trapezoid needs them roughly.
         self.width, self.mode_tolerance = width, larger(self.settings.mode_tolerance, 1e-6)
@@ -74,6 +80,7 @@ cdef class Batch:
         for n in range(count):
             self.integrals[n].phase, self.integrals[n].rescalings = CLIMB, 0
             self.integrals[n].probe.gentle, self.integrals[n].probe.roughness = False, 0.0
+            self.integrals[n].probe.surprised = False
             begin_search(&self.searches[2 * n], NULL, self.settings.q)
             if self.settings.method > ADAPTIVE:
                 self.begin_integration(&self.integrals[n], &self.searches[2 * n])
@@ -93,10 +100,14 @@ cdef class Batch:
     cdef void begin_integration(self, Integral* integral, const Search* peak) noexcept nogil:
         cdef int q = self.settings.q, k, j
         cdef double rounding = 4.0 * EPSILON * (inner_product(peak.mode, peak.mode, q) + 4.0)
-        cdef double variance
+        cdef double variance, slope = self.query_slope
         cdef Spreads spreads
         if peak.value > -INFINITY:
             rounding += 4.0 * EPSILON * fabs(peak.value)
+        if self.scan_stride and integral.probe.surprised:
+            self.surprised = True
+            if q == 1:  # a grid coarser than the scan could step over what that saw
+                slope = larger(slope, <double>TILE_NODES / (2.0 * integral.probe.radius))
         integral.phase = INTEGRATE
         spreads.known = spreads.steep = False
         for k in range(q):
@@ -107,7 +118,8 @@ cdef class Batch:
             variance = 0.0
             for j in range(k + 1):
                 variance += peak.scale[j * q + k] * peak.scale[j * q + k]
-            spreads.demands[k] = self.query_slope * sqrt(variance)
+            spreads.demands[k] = slope * sqrt(variance)
+            rounding += 0.5 * EPSILON * (fabs(peak.mode[k]) + self.offset) / peak.scale[k * q + k]
         begin_rule(&integral.rule, self.settings, peak, &integral.probe, &spreads, rounding)
 
     cdef Detail build_grid(self, Py_ssize_t n, Grid* grid) noexcept nogil:
@@ -117,6 +129,8 @@ cdef class Batch:
             return rule_grid(&integral.rule, self.settings, search, self.axes, grid)
         if integral.phase == LOOK:
             probe_grid(&integral.probe, search, &self.points, grid, self.settings.q)
+        elif integral.phase == SCAN:
+            scan_grid(&integral.probe, search, &self.points, grid, self.settings.q)
         else:
             stencil_grid(
                 search, stencil_width(search, self.width), &self.points, grid, self.settings.q
@@ -134,7 +148,18 @@ cdef class Batch:
             integral.rescalings += 1
             search.progress, search.value = CLIMBING, -INFINITY
             copy(search.trial, search.mode, q)
+        if inner_product(search.mode, search.mode, q) > 1e30:  # the integral diverges
+            search.progress = STALLED
         return search.progress != CLIMBING
+
+    cdef void end_look(self, Integral* integral, Search* peak) noexcept nogil:
+        if integral.probe.shape == RISING:
+            integral.phase = CLIMB_RIVAL
+            begin_search(peak + 1, integral.probe.rival, self.settings.q)
+            if self.scan_stride:  # a stencil of the prior's scale would straddle a spike
+                set_diagonal(peak[1].scale, 0.1, self.settings.q)
+        else:
+            self.begin_integration(integral, peak)
 
     cdef void advance(self, Py_ssize_t n, const Grid* grid) noexcept nogil:
         cdef Integral* integral = &self.integrals[n]
@@ -151,11 +176,13 @@ cdef class Batch:
         elif integral.phase == LOOK:
             if not advance_probe(&integral.probe, grid, &self.points, self.sums.slabs):
                 return
-            if integral.probe.shape == RISING:
-                integral.phase = CLIMB_RIVAL
-                begin_search(peak + 1, integral.probe.rival, q)
+            if self.scan_stride and n % self.scan_stride == 0:
+                integral.phase, integral.probe.direction = SCAN, 0
             else:
-                self.begin_integration(integral, peak)
+                self.end_look(integral, peak)
+        elif integral.phase == SCAN:
+            if advance_scan(&integral.probe, grid, &self.points, self.sums.slabs):
+                self.end_look(integral, peak)
         elif integral.phase == CLIMB_RIVAL:
             if self.climb(integral, peak + 1):
                 choose_peak(peak, peak + 1, self.settings.method == AUTOMATIC, q)

@@ -83,16 +83,25 @@ cdef bint widen(Rule* rule, const Grid* grid, const Sums* sums, double negligibl
 
 
 cdef void trim(Rule* rule, const Grid* grid, const Sums* sums, double negligible) noexcept nogil:
-    """Move in each end of each axis to its innermost negligible slab."""
+    """Move in each end of each axis to its innermost negligible slab.
+
+    A sweep may be scaled to a spike, beside which a broad base is thin but long. So its slabs
+    must be negligible together.
+    """
+    cdef double carry = 1.0 if rule.stage == SWEEP else 0.0, passed
     cdef int stride = 2 if rule.midpoints else 1, k, count, first, last, origin
     cdef const double* slabs
     for k in range(grid.q):
         slabs, count = sums.slabs + k * MAX_AXIS_NODES, grid.axes[k].count
         origin = rule.low[k] | 1 if rule.midpoints else rule.low[k]
         first, last = 0, count - 1
-        while first < count and slabs[first] <= negligible:
+        passed = 0.0
+        while first < count and passed + slabs[first] <= negligible:
+            passed += carry * slabs[first]
             first += 1
-        while last > first and slabs[last] <= negligible:
+        passed = 0.0
+        while last > first and passed + slabs[last] <= negligible:
+            passed += carry * slabs[last]
             last -= 1
         if first == count:
             continue
@@ -133,7 +142,7 @@ cdef bint refine_trapezoid(
     if fine_enough and move < tenth and (resolved or rule.last_move < tenth):
         return finish(rule, settings, value, move)
     # A narrow second peak may lie between the nodes of the coarse grids.
-    if rule.shape != RISING or rule.level >= 2:
+    if rule.shape != RISING or fine_enough:
         trim(rule, grid, sums, negligible)
     if not trapezoid_fits(rule, 1, MAX_GRID_NODES, q):
         # Convergence may be as slow as it has been, so the move before last counts too.

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +20,7 @@ _BATCH = 2048  # integrals that advance in step
 _ROOM = 16384  # points in one call of the integrand
 # A factor that broadcasts points against points by mistake is caught while that is still cheap.
 _FIRST_ROOM = 1024
+_SCANNED = 16  # about how many integrals of a batch are scanned while none holds a surprise
 
 Reporter = Callable[[Floats, Integers, Floats], None]
 """Gets points of the final grids, their integrals, and log weights. A point's posterior mass is
@@ -33,10 +35,15 @@ class Hints:
     concave: bool = False
     query_slope: float = 0.0
     stencil_width: float = 1e-3
+    offset: float = 0.0  # the size of the effects' centre, in units of u
+    scan_stride: int = 0  # one integral in so many is scanned for narrow features
 
 
 class Driver:
-    """Integrates over u. Afterwards `results` has the modes, and `scales` the grids' triangles."""
+    """Integrates over u. Afterwards `results` has the modes, and `scales` the grids' triangles.
+
+    If only some integrals are scanned and any is irregular, it stops with `needs_full_scan` set.
+    """
 
     def __init__(
         self,
@@ -49,7 +56,7 @@ class Driver:
     ) -> None:
         self.integrand, self.scheme, self.hints, self.reporter = integrand, scheme, hints, reporter
         self.waiting = deque(slice(n, min(n + _BATCH, count)) for n in range(0, count, _BATCH))
-        self.stopped = False
+        self.stopped = self.needs_full_scan = False
         self.modes, self.scales = np.empty((count, effects)), np.zeros((count, effects, effects))
         self.results = Integrals(np.empty(count), np.empty(count), np.empty(count, dtype=np.int8))
 
@@ -80,6 +87,8 @@ class Driver:
             hints.concave,
             hints.query_slope,
             hints.stencil_width,
+            hints.offset,
+            hints.scan_stride,
         )
         nodes, log_weights = np.empty((_ROOM, self.modes.shape[1])), np.empty(_ROOM)
         owners = np.empty(_ROOM, dtype=np.int64)
@@ -88,6 +97,8 @@ class Driver:
             values = self._evaluate(nodes[:used], owners[:used] + part.start, log_weights[:used])
             batch.absorb(values, room)
             room = _ROOM
+            if batch.surprised and hints.scan_stride > 1:
+                self.stopped = self.needs_full_scan = True
         batch.results(
             results.values[part],
             results.errors[part],
@@ -117,7 +128,7 @@ def integrate_factors(
 ) -> Integrals:
     """`count` integrals, and on request the posterior mean and covariance in each."""
 
-    def over(component: Component, options: Options) -> Integrals:
+    def over(component: Component, options: Options, scan_stride: int) -> Integrals:
         def evaluate(effects: Floats, owners: Integers) -> Floats:
             if not isinstance(component, QuantileComponent):
                 return integrand(effects, owners)
@@ -130,20 +141,23 @@ def integrate_factors(
             effects = component.effects(u)
             moments.add(effects, owners, np.exp(log_weights + evaluate(effects, owners)))
 
+        report = engine.Report.FINEST_GRID if posterior else engine.Report.NO_GRID
         moments = Moments(count * posterior, len(component.mean))
         driver = Driver(
             lambda u, owners: evaluate(component.effects(u), owners),
             count,
             component.factor.shape[1],
             scheme_for(component, options),
-            Hints(engine.Report.FINEST_GRID) if posterior else Hints(),
+            Hints(report, offset=component.offset(), scan_stride=scan_stride),
             add_moments if posterior else None,
         ).run(workers)
+        if driver.needs_full_scan:
+            return over(component, options, 1)
         if not posterior:
             return driver.results
         return replace(driver.results, means=moments.mean, covariances=moments.covariance())
 
-    return integrate(mixing, options, over)
+    return integrate(mixing, options, partial(over, scan_stride=max(1, count // _SCANNED)))
 
 
 class Moments:

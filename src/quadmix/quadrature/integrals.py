@@ -83,7 +83,9 @@ def integrate(
 
     # A fixed order with a tolerance is held against the automatic rule.
     reference = integrate(mixing, Options(None, True, options.tol / 10), over)
-    errors = abs(result.values - reference.values) + reference.errors
+    differ = result.values != reference.values  # both may be -inf
+    errors = reference.errors.copy()
+    errors[differ] += abs(result.values[differ] - reference.values[differ])
     statuses = np.where(errors <= options.tol, Status.CONVERGED, Status.FIXED_ORDER)
     doubtful = ~np.isin(reference.statuses, (Status.CONVERGED, Status.ROUNDING))
     statuses = np.where(doubtful, reference.statuses, statuses).astype(np.int8)

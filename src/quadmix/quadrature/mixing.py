@@ -33,6 +33,11 @@ class Component:
         effects += self.mean
         return effects
 
+    def offset(self) -> float:
+        """How many SDs the effects' centre is from 0, which tells how coarsely they are rounded."""
+        sds = np.linalg.norm(self.factor, axis=1)
+        return float((abs(self.mean[sds > 0]) / sds[sds > 0]).max(initial=0))
+
 
 @dataclass(eq=False, slots=True)
 class QuantileComponent(Component):
@@ -48,6 +53,10 @@ class QuantileComponent(Component):
         effects[~upper] = self.distribution.ppf(tail[~upper])
         effects[(tail < 1e-300) | np.isinf(effects)] = np.nan
         return effects
+
+    def offset(self) -> float:
+        low, high = self.distribution.ppf(ndtr([-0.5, 0.5]))
+        return float(min(abs(low), abs(high)) / (high - low)) if high > low else 0.0
 
 
 class Mixing(Immutable):
