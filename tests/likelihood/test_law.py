@@ -194,6 +194,40 @@ def test_check_finds_outcomes_far_from_zero():
     assert qm.SharedEffectLaw(outcome, qm.Conditional("bernoulli", [0, 0]), stats.t(5)).check()
 
 
+@pytest.mark.parametrize(
+    ("outcome", "mixing"),
+    [
+        (qm.Conditional("zero_inflated_poisson", 6.0, zero_probability=0.3), qm.Normal(0, 0.04)),
+        (qm.Conditional("poisson"), qm.Discrete([0, 7], [0.5, 0.5])),
+        (qm.Conditional("gaussian", dispersion=1.0), qm.Discrete([-30, 0, 50], [0.2, 0.3, 0.5])),
+    ],
+)
+def test_check_looks_past_gaps_in_the_mass(outcome, mixing):
+    report = qm.SharedEffectLaw(outcome, qm.Conditional("bernoulli"), mixing).check()
+    assert report, report
+
+
+def test_check_fails_counts_that_lack_mass():
+    short = qm.CustomConditional(lambda b, y: -y - 1, support="counts")
+    law = qm.SharedEffectLaw(short, qm.Conditional("bernoulli"), qm.Discrete([0], [1]))
+    assert law.check().failed == ("outcome law", "normalisation")
+
+
+@pytest.mark.parametrize("method", ["joint", "observed_likelihood", "selection", "pattern_mixture"])
+def test_none_does_not_turn_one_law_into_another(method):
+    for arguments in ((None, [1, 1, 0]), ([1, 1, 0], None)):
+        with pytest.raises(TypeError, match="is None"):
+            getattr(binary_law(), method)(*arguments)
+
+
+def with_response(**options):
+    return qm.SharedEffectLaw(
+        qm.Conditional("ordinal", [0, 1], thresholds=[-1, 1]),
+        qm.CustomConditional(lambda b, r: r * 0 - np.log(2), **options),
+        qm.Normal(),
+    )
+
+
 def test_visits_that_depend_on_each_other():
     def response(b, r):  # both visits are attended, or neither
         return np.where(r[:, 0] == r[:, 1], special.log_ndtr((2 * r[:, 0] - 1) * b[:, 0]), -np.inf)
@@ -222,6 +256,13 @@ def test_visits_that_depend_on_each_other():
         (lambda law: law.joint(Y * 3, R), "y is 3.0 in row 8, column 2"),
         (lambda law: law.pattern_mixture([1, 1, 1], [0, 1, 1]), "cannot occur"),
         (lambda law: law.posterior(), "give y, r or both"),
+        (lambda _: qm.CustomConditional(abs, support=[]), "at least one value"),
+        (lambda _: with_response(support=[1, 2]), r"support must be \[0, 1\]"),
+        (lambda _: with_response().joint([[1, 1], [1, 4]], [1, 1]), "y is 4.0 in row 1, column 1"),
+        (
+            lambda _: with_response(sample=lambda b, rng: rng.random((len(b), 2))).simulate(3, 0),
+            "sample is .* must be 0 or 1",
+        ),
         (lambda _: qm.Conditional("gaussian"), "needs dispersion"),
         (lambda _: qm.Conditional("poisson", [0, 0], [1, 1, 1]), "a row for each visit"),
         (lambda _: binary_law(mixing=qm.Normal(0, np.eye(2))), "mixing has 2 effects"),

@@ -16,6 +16,7 @@ from .._checks import (
     finite,
     one_of,
     read_only,
+    require,
 )
 from ..quadrature.factors import log_values
 from ..quadrature.mixing import Discrete
@@ -27,6 +28,7 @@ from .outcomes import Outcome
 
 SUPPORTS = ("real", "positive", "unit", "counts")
 Support = str | Floats | None  # one of SUPPORTS, the values themselves, or unknown
+_BY_VISIT = ("trials", "zero_probability")
 _NO_EFFECT = Discrete([0.0], [1.0])
 
 
@@ -76,24 +78,20 @@ class Conditional(Immutable):
             raise ValueError(
                 f"z has shape {loadings.shape}, but needs a row for each visit of eta ({visits})"
             )
-        options = {
-            name: None if value is None else read_only(by_row(name, value, visits).copy())
-            for name, value in (("trials", trials), ("zero_probability", zero_probability))
-        }
+        if loadings.ndim == 0:
+            loadings = np.full(visits, loadings)
+        options: dict[str, Any] = {} if dispersion is None else {"dispersion": dispersion}
+        if thresholds is not None:
+            options["thresholds"] = read_only(finite("thresholds", thresholds).flatten())
+        for name, value in zip(_BY_VISIT, (trials, zero_probability), strict=True):
+            if value is not None:
+                options[name] = read_only(by_row(name, value, visits).copy())
         self._set(
             family=kind,
             visits=visits,
             eta=read_only(by_row("eta", fixed, visits).copy()),
-            z=read_only(
-                columns("z", loadings if loadings.ndim else np.full(visits, z), visits).copy()
-            ),
-            _options={
-                **options,
-                "dispersion": dispersion,
-                "thresholds": None
-                if thresholds is None
-                else finite("thresholds", thresholds).flatten(),
-            },
+            z=read_only(columns("z", loadings, visits).copy()),
+            _options=options,
         )
         # Evaluating once has the options checked where they are given.
         everything = np.ones((1, visits), dtype=bool)
@@ -102,14 +100,10 @@ class Conditional(Immutable):
     @property
     def supports(self) -> list[Support]:
         """What each visit can be."""
-        trials, thresholds = self._options["trials"], self._options["thresholds"]
-        if thresholds is not None:
-            return [np.arange(1.0, len(thresholds) + 2)] * self.visits
+        if "thresholds" in self._options:
+            return [np.arange(1.0, len(self._options["thresholds"]) + 2)] * self.visits
         if self.family.support == "trials":
-            return [
-                np.arange(n + 1.0)
-                for n in np.broadcast_to(1 if trials is None else trials, self.visits)
-            ]
+            return [np.arange(n + 1.0) for n in self._options.get("trials", [1] * self.visits)]
         return [self.family.support] * self.visits
 
     def __repr__(self) -> str:
@@ -121,9 +115,8 @@ class Conditional(Immutable):
         """The counted entries, with each vector as a cluster; given the effects, if any."""
         vectors, visits = np.divmod(np.flatnonzero(counted), self.visits)
         options = {
-            name: value[visits] if name in ("trials", "zero_probability") else value
+            name: value[visits] if name in _BY_VISIT else value
             for name, value in self._options.items()
-            if value is not None
         }
         eta, z = self.eta[visits], self.z[visits]
         if effects is not None:
@@ -135,7 +128,10 @@ class Conditional(Immutable):
     def check_values(self, values: Floats, counted: Booleans) -> None:
         """Refuse what is outside the support, naming its row and visit."""
         values = np.where(counted, values, self.family.example)
-        self.family.check_support(values, self._options["trials"])
+        self.family.check_support(values, self._options.get("trials"))
+        if "thresholds" in self._options:
+            top = len(self._options["thresholds"]) + 1
+            require(values <= top, "y", values, f"there are only {top} categories")
 
     def log_terms(
         self, effects: Floats, values: Floats, counted: Booleans, owners: Integers | None = None
@@ -189,6 +185,8 @@ class CustomConditional(Immutable):
             checked = one_of("support", support, SUPPORTS)
         elif support is not None:
             checked = read_only(np.unique(finite("support", support)))
+            if len(checked) == 0:
+                raise ValueError("support must list at least one value")
         self._set(support=checked, _log_density=log_density, _sample=sample)
 
     def check_values(self, values: Floats, counted: Booleans) -> None:
@@ -218,6 +216,6 @@ class CustomConditional(Immutable):
         return total
 
     def sample(self, effects: Floats, rng: np.random.Generator) -> Floats | None:
-        return (
-            None if self._sample is None else finite("sample(b, rng)", self._sample(effects, rng))
-        )
+        if self._sample is None:
+            return None
+        return finite("sample(b, rng)", self._sample(effects, rng))

@@ -1,7 +1,9 @@
 """The joint law of outcomes and response patterns that share random effects."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -28,10 +30,8 @@ from .law_checks import LawCheck, check_law
 from .likelihood import Likelihood
 from .parts import Part, Vectors
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
 MAX_VISITS = 10_000
+_Factors = list[tuple[Part, Vectors]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,8 +111,8 @@ class SharedEffectLaw(Immutable):
 
     def __init__(
         self,
-        outcome: "Conditional | CustomConditional | Callable[..., Any]",
-        response: "Conditional | CustomConditional | Callable[..., Any]",
+        outcome: Conditional | CustomConditional | Callable[..., Any],
+        response: Conditional | CustomConditional | Callable[..., Any],
         mixing: Any,
         *,
         monotone: bool = False,
@@ -150,36 +150,36 @@ class SharedEffectLaw(Immutable):
 
     def joint(self, y: ArrayLike, r: ArrayLike) -> Marginal:
         """f(y, r) for the full outcome vector, unobserved entries included."""
-        return self._marginal(*self._read(y, r))
+        return self._marginal(*self._read(y=y, r=r))
 
     def observed_likelihood(self, y: ArrayLike, r: ArrayLike) -> Marginal:
         """The law of what is seen: f(y, r) with the entries of y where r is 0 integrated out too.
 
         Those entries may be NaN.
         """
-        return self._marginal(*self._read(y, r, observed_only=True))
+        return self._marginal(*self._read(y=y, r=r, observed_only=True))
 
     def outcome_marginal(self, y: ArrayLike) -> Marginal:
         """f(y)."""
-        return self._marginal(*self._read(y, None))
+        return self._marginal(*self._read(y=y))
 
     def response_marginal(self, r: ArrayLike) -> Marginal:
         """P(r)."""
-        return self._marginal(*self._read(None, r))
+        return self._marginal(*self._read(r=r))
 
     def pattern_table(self) -> PatternTable:
         """P(r) for every pattern that can occur."""
         patterns = self._response.listing()
-        integrals = self._checked(self._read(None, patterns)[0])
+        integrals = self._checked(self._read(r=patterns)[0])
         return PatternTable(*marginal_fields(integrals, False), patterns.astype(np.int64))
 
     def selection(self, r: ArrayLike, y: ArrayLike) -> Marginal:
         """P(r | y), the factor of a selection model: f(y, r) = f(y) P(r | y)."""
-        return self._given(*self._read(y, r), "outcome")
+        return self._given(*self._read(y=y, r=r), "outcome")
 
     def pattern_mixture(self, y: ArrayLike, r: ArrayLike) -> Marginal:
         """f(y | r), the factor of a pattern-mixture model: f(y, r) = P(r) f(y | r)."""
-        return self._given(*self._read(y, r), "response")
+        return self._given(*self._read(y=y, r=r), "response")
 
     def posterior(
         self, y: ArrayLike | None = None, r: ArrayLike | None = None, *, observed_only: bool = False
@@ -190,7 +190,10 @@ class SharedEffectLaw(Immutable):
         """
         if flag("observed_only", observed_only) and (y is None or r is None):
             raise ValueError("observed_only needs both y and r")
-        data, single = self._read(y, r, observed_only)
+        given = {name: each for name, each in (("y", y), ("r", r)) if each is not None}
+        if not given:
+            raise ValueError("give y, r or both")
+        data, single = self._read(observed_only, **given)
         found = self._checked(data, check_options("auto", True, self._options.tol), posterior=True)
         _require_possible(found, "the data")
         assert found.means is not None
@@ -217,73 +220,88 @@ class SharedEffectLaw(Immutable):
         )
 
     def _read(
-        self, y: ArrayLike | None, r: ArrayLike | None, observed_only: bool = False
+        self, observed_only: bool = False, **given: ArrayLike
     ) -> tuple[dict[str, Vectors], bool]:
-        given = {
-            name: numeric(name, each) for name, each in (("y", y), ("r", r)) if each is not None
-        }
-        if not given:
-            raise ValueError("give y, r or both")
-        single = all(array.ndim <= (self.visits > 1) for array in given.values())
-        for name, array in given.items():
-            if array.ndim > 2 or (
-                array.shape[-1:] != (self.visits,) and not array.ndim < 2 == self.visits + 1
-            ):
-                raise ValueError(
-                    f"{name} has shape {array.shape}, but must be one vector of {self.visits} "
-                    "visits, or a batch of them as rows"
-                )
-        rows = {name: array.reshape(-1, self.visits).astype(float) for name, array in given.items()}
+        """The vectors of y, r or both, by part, and whether they are one subject's."""
+        arrays = {name: self._one_or_batch(name, each) for name, each in given.items()}
+        single = all(array.ndim <= self._vector_ndim for array in arrays.values())
+        rows = {name: each.reshape(-1, self.visits).astype(float) for name, each in arrays.items()}
         if len({len(array) for array in rows.values()} - {1}) > 1:
             raise ValueError(f"y has {len(rows['y'])} rows, but r has {len(rows['r'])}")
         rows = dict(zip(rows, np.broadcast_arrays(*rows.values()), strict=True))
 
         data = {}
-        if r is not None:
+        if "r" in rows:
             require((rows["r"] == 0) | (rows["r"] == 1), "r", rows["r"], "it must be 0 or 1")
             data["response"] = self._response.vectors(rows["r"])
-        if y is not None:
+        if "y" in rows:
             counted: Booleans = rows["r"] == 1 if observed_only else np.ones(rows["y"].shape, bool)
             rule = "it must be finite; observed_likelihood leaves out the outcomes that r marks 0"
             require(np.isfinite(rows["y"]) | ~counted, "y", rows["y"], rule)
             data["outcome"] = self._outcome.vectors(rows["y"], counted)
         return data, single
 
+    @property
+    def _vector_ndim(self) -> int:
+        """With one visit a subject's vector is a number, and a flat list is a batch."""
+        return 0 if self.visits == 1 else 1
+
+    def _one_or_batch(self, name: str, value: ArrayLike | None) -> NDArray[Any]:
+        if value is None:
+            raise TypeError(f"{name} is None, but this method needs it")
+        array = numeric(name, value)
+        as_rows = array.ndim <= 2 and array.shape[-1:] == (self.visits,)
+        as_numbers = self.visits == 1 and array.ndim <= 1
+        if not (as_rows or as_numbers):
+            raise ValueError(
+                f"{name} has shape {array.shape}, but must be one vector of {self.visits} "
+                "visits, or a batch of them as rows"
+            )
+        return array
+
     def _integrals(
         self, data: dict[str, Vectors], options: Options, posterior: bool = False
     ) -> Integrals:
-        parts = {"outcome": self._outcome, "response": self._response}
-        count = len(next(iter(data.values())).values)
-        used = {name: each for name, each in data.items() if each.counted.any()}
-        laws = {name: law for name in used if isinstance(law := parts[name].law, Conditional)}
-        if used and len(laws) == len(used) and not isinstance(self.mixing, Univariate):
-            rows = {
-                name: law.rows(used[name].values, used[name].counted) for name, law in laws.items()
-            }
-            model = Likelihood({name: outcome for name, (outcome, _) in rows.items()})
-            fields = {
-                role: {name: own[role] for name, (_, own) in rows.items()}
-                for role in next(iter(rows.values()))[1]
-            }
-            found = model._bare_integrals(
-                fields, self.mixing, options, worker_count(self._workers), posterior
-            )
+        factors = [
+            (part, data[part.name])
+            for part in (self._response, self._outcome)
+            if part.name in data and data[part.name].counted.any()
+        ]
+        built_in = all(isinstance(part.law, Conditional) for part, _ in factors)
+        if factors and built_in and not isinstance(self.mixing, Univariate):
+            found = self._by_families(factors, options, posterior)
         else:
-
-            def integrand(effects: Floats, owners: Integers) -> Floats:
-                effects.flags.writeable = False
-                terms = (
-                    parts[name].log_density(effects, each, owners) for name, each in used.items()
-                )
-                return sum(terms, np.zeros(len(effects)))
-
-            found = integrate_factors(
-                integrand, count, self.mixing, options, self._workers or 1, posterior
-            )
-        if "response" in data and (impossible := data["response"].impossible).any():
+            count = len(next(iter(data.values())).values)
+            found = self._by_functions(factors, count, options, posterior)
+        if "response" in data:
+            impossible = data["response"].impossible
             found.values[impossible], found.errors[impossible] = -np.inf, 0.0
             found.statuses[impossible] = Status.CONVERGED
         return found
+
+    def _by_families(self, factors: _Factors, options: Options, posterior: bool) -> Integrals:
+        """As one model of the engine's, with a cluster for each subject."""
+        outcomes = {}
+        fields: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        for part, vectors in factors:
+            assert isinstance(part.law, Conditional)
+            outcomes[part.name], own = part.law.rows(vectors.values, vectors.counted)
+            for role, value in own.items():
+                fields[role][part.name] = value
+        workers = worker_count(self._workers)
+        model = Likelihood(outcomes)
+        return model._bare_integrals(fields, self.mixing, options, workers, posterior)
+
+    def _by_functions(
+        self, factors: _Factors, count: int, options: Options, posterior: bool
+    ) -> Integrals:
+        def integrand(effects: Floats, owners: Integers) -> Floats:
+            effects.flags.writeable = False
+            terms = (part.log_density(effects, vectors, owners) for part, vectors in factors)
+            return sum(terms, np.zeros(len(effects)))
+
+        workers = self._workers or 1
+        return integrate_factors(integrand, count, self.mixing, options, workers, posterior)
 
     def _checked(
         self, data: dict[str, Vectors], options: Options | None = None, posterior: bool = False
@@ -297,11 +315,9 @@ class SharedEffectLaw(Immutable):
 
     def _given(self, data: dict[str, Vectors], single: bool, condition: str) -> Marginal:
         whole = self._options  # each of the two integrals gets half of the tolerance
-        half = Options(whole.order, whole.adaptive, whole.tol and whole.tol / 2)
-        joint, margin = (
-            self._integrals(data, half),
-            self._integrals({condition: data[condition]}, half),
-        )
+        half = whole if whole.tol is None else replace(whole, tol=whole.tol / 2)
+        joint = self._integrals(data, half)
+        margin = self._integrals({condition: data[condition]}, half)
         _require_possible(margin, f"the {condition}")
         ratio = Integrals(
             joint.values - margin.values,

@@ -1,7 +1,9 @@
 """Checks that a shared-effect law is a probability law, and that its values can be trusted."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +17,8 @@ from ..quadrature.schemes import Options
 from .parts import Part, Vectors
 
 Integrate = Callable[[dict[str, Vectors], Options], Integrals]
+LogDensity = Callable[[Floats, Integers], Floats]
+"""From values of one visit, and the density that each belongs to, to logs."""
 _MOST_LISTED = 2**16
 _MOST_COUNTS = 2**20
 
@@ -73,7 +77,7 @@ def check_law(
             "to be checked the outcome needs its support: pass CustomConditional(function, "
             "support=...), with 'real', 'positive', 'unit', 'counts' or a list of values"
         )
-    checker = _Checker(outcome, response, mixing, integrate, Options(None, True, tol / 100))
+    checker = _Checker(outcome, response, mixing, integrate, tol)
     with np.errstate(all="ignore"):
         findings = {
             "mixing law": checker.mixing_law(),
@@ -91,84 +95,73 @@ def _from_one(totals: Floats) -> float:
     return float(abs(totals - 1).max())
 
 
+def _can_list(*parts: Part) -> bool:
+    return math.prod(part.listing_size for part in parts) <= _MOST_LISTED
+
+
 class _Checker:
+    """Each check returns how far it was off, and what it computed. They are run in order."""
+
     def __init__(
-        self, outcome: Part, response: Part, mixing: Mixing, integrate: Integrate, fine: Options
+        self, outcome: Part, response: Part, mixing: Mixing, integrate: Integrate, tol: float
     ) -> None:
         self.outcome, self.response, self.mixing = outcome, response, mixing
-        self.integrate, self.fine = integrate, fine
+        self.integrate, self.tol, self.fine = integrate, tol, Options(None, True, tol / 100)
         self.rng = np.random.default_rng(0)
         self.effects = (
             mixing.points if isinstance(mixing, Discrete) else mixing.sample(12, self.rng)
         )
-        self.seen: list[Floats] = []  # outcomes that hold mass, at which to test the stability
+        self.centres: list[Floats] = []  # for each visit, a likely outcome at each effect
+        self.outcome_is_short = False  # of mass, given some effect
 
     def mixing_law(self) -> tuple[float, str]:
         found = integrate_factors(lambda b, _: np.zeros(len(b)), 1, self.mixing, self.fine, 1)
         return _from_one(np.exp(found.values)), "its total mass"
 
-    def _can_list(self, part: Part, times: int = 1) -> bool:
-        return part.listing_size * times <= _MOST_LISTED
-
-    def _margins(self, part: Part) -> Iterator[int]:
-        if not part.has_independent_visits(self.effects[:1]):
-            raise ValueError(
-                f"the {part.name} has too many values to list, so to be checked its function must "
-                "return one term for each visit, of shape (points, visits)"
-            )
-        return iter(range(part.visits))
-
     def conditional_law(self, part: Part) -> tuple[float, str]:
         where = f"at {len(self.effects)} values of the effects"
-        if self._can_list(part):
+        if _can_list(part):
             totals = part.table(self.effects, part.vectors(part.listing())).sum(axis=1)
             return _from_one(totals), f"the sum over all vectors, {where}"
-        misses = []
-        for visit in self._margins(part):
 
-            def log_density(values: Floats, owners: Integers, visit: int = visit) -> Floats:
-                vectors = part.single_visit(values, visit)
-                return part.log_density(self.effects[owners], vectors, np.arange(len(values)))
+        def log_density(visit: int, values: Floats, owners: Integers) -> Floats:
+            vectors = part.single_visit(values, visit)
+            return part.log_density(self.effects[owners], vectors, np.arange(len(values)))
 
-            totals = self._totals(part, visit, log_density, len(self.effects))
-            misses.append(_from_one(totals))
-        return max(misses), f"the total for each visit, {where}"
+        totals, centres = self._totals_by_visit(part, log_density, len(self.effects))
+        if part is self.outcome:
+            self.centres, self.outcome_is_short = centres, bool(totals.min() < 1 - self.tol)
+        return _from_one(totals), f"the total for each visit, {where}"
 
     def normalisation(self) -> tuple[float, str]:
         outcome, response = self.outcome, self.response
-        misses, details = [], []
-        if self._can_list(response):
-            patterns = response.listing()
-            if self._can_list(outcome, len(patterns)):
-                y = outcome.listing()
-                data = {
-                    "outcome": outcome.vectors(np.repeat(y, len(patterns), axis=0)),
-                    "response": response.vectors(np.tile(patterns, (len(y), 1))),
-                }
-                total = np.exp(self.integrate(data, self.fine).values).sum()
-                return _from_one(total), "the sum of f(y, r) over all outcomes and patterns"
-            found = self.integrate({"response": response.vectors(patterns)}, self.fine)
-            misses.append(_from_one(np.exp(found.values).sum()))
-            details.append("the sum of P(r)")
-        if self._can_list(outcome):
-            found = self.integrate({"outcome": outcome.vectors(outcome.listing())}, self.fine)
-            total = np.exp(found.values).sum()
-            return max([*misses, _from_one(total)]), " and ".join([*details, "the sum of f(y)"])
-        for visit in self._margins(outcome):
+        if _can_list(outcome, response):
+            y, r = outcome.listing(), response.listing()
+            total = self._mass(
+                outcome=outcome.vectors(np.repeat(y, len(r), axis=0)),
+                response=response.vectors(np.tile(r, (len(y), 1))),
+            )
+            return _from_one(total), "the sum of f(y, r) over all outcomes and patterns"
 
-            def log_density(values: Floats, _: Integers, visit: int = visit) -> Floats:
-                return self.integrate(
-                    {"outcome": outcome.single_visit(values, visit)}, self.fine
-                ).values
+        def log_density(visit: int, values: Floats, _: Integers) -> Floats:
+            data = {"outcome": outcome.single_visit(values, visit)}
+            return self.integrate(data, self.fine).values
 
-            misses.append(_from_one(self._totals(outcome, visit, log_density, 1)))
-        return max(misses), " and ".join([*details, "the total of each visit's f(y)"])
+        totals = {}
+        if _can_list(response):
+            totals["the sum of P(r)"] = self._mass(response=response.vectors(response.listing()))
+        if _can_list(outcome):
+            totals["the sum of f(y)"] = self._mass(outcome=outcome.vectors(outcome.listing()))
+        else:
+            by_visit, _ = self._totals_by_visit(outcome, log_density, 1)
+            totals["the total of each visit's f(y)"] = by_visit
+        return max(map(_from_one, totals.values())), " and ".join(totals)
 
     def stability(self, options: Options) -> tuple[float, str]:
         """Compare the law's own rule with a finer one, at values drawn from the law."""
         count = len(self.effects)
-        if self.seen:
-            y = np.column_stack(self.seen[: self.outcome.visits])
+        if self.centres:
+            y = np.column_stack(self.centres)
         else:
             y = self.rng.choice(self.outcome.listing(), count)
         r = (self.rng.random((count, self.response.visits)) < 0.7).astype(float)
@@ -180,48 +173,60 @@ class _Checker:
         miss = (abs(own.values - fine.values) + fine.errors)[possible].max(initial=0)
         return float(miss), f"log f(y, r) under a finer rule, at {count} points"
 
-    def _totals(
-        self, part: Part, visit: int, log_density: Callable[[Floats, Integers], Floats], count: int
-    ) -> Floats:
-        """The total over one visit's support of each of `count` densities."""
-        support = part.supports[visit]
-        assert support is not None
-        if isinstance(support, str) and support != "counts":
-            totals, centres = _integrate_over(support, log_density, count, self.fine)
-        else:
-            totals, centres = _sum_over(support, log_density, count, self.fine)
-        if part is self.outcome:
-            self.seen.append(centres)
-        return totals
+    def _mass(self, **data: Vectors) -> Floats:
+        total: Floats = np.exp(self.integrate(data, self.fine).values).sum(keepdims=True)
+        return total
+
+    def _totals_by_visit(
+        self, part: Part, log_density: Callable[[int, Floats, Integers], Floats], count: int
+    ) -> tuple[Floats, list[Floats]]:
+        """For each visit, the totals of `count` densities over its support, and their centres."""
+        if not part.has_independent_visits(self.effects[:1]):
+            raise ValueError(
+                f"the {part.name} has too many values to list, so to be checked its function must "
+                "return one term for each visit, of shape (points, visits)"
+            )
+        found = []
+        for visit, support in enumerate(part.supports):
+            assert support is not None
+            density = partial(log_density, visit)
+            if isinstance(support, str) and support != "counts":
+                found.append(_integrate_over(support, density, count, self.fine))
+            else:
+                # Do not search a million integrals for mass that the conditional law lacks.
+                expected = 0.0 if self.outcome_is_short else 1 - self.tol
+                found.append(_sum_over(support, density, count, self.tol / 10, expected))
+        return np.array([totals for totals, _ in found]), [centres for _, centres in found]
 
 
 def _sum_over(
-    support: str | Floats,
-    log_density: Callable[[Floats, Integers], Floats],
-    count: int,
-    fine: Options,
+    support: str | Floats, log_density: LogDensity, count: int, negligible: float, expected: float
 ) -> tuple[Floats, Floats]:
-    """The totals, and the likeliest value of each. Counts are added in ever longer blocks."""
-    assert fine.tol is not None
+    """The totals, and the likeliest value of each.
+
+    Counts are added in ever longer blocks, until one is negligible and the total is as expected:
+    the mass may have gaps, as between the zeros and the rest of a zero-inflated law.
+    """
     totals, best, likeliest = np.zeros(count), np.full(count, -1.0), np.zeros(count)
     values = np.arange(64.0) if isinstance(support, str) else support
     active = np.arange(count)
-    while len(active) and values[0] < _MOST_COUNTS:
+    while len(active):
         logs = log_density(np.tile(values, len(active)), np.repeat(active, len(values)))
         masses = np.exp(logs).reshape(len(active), -1)
-        totals[active] += masses.sum(axis=1)
-        better = masses.max(axis=1) > best[active]
-        best[active[better]] = masses.max(axis=1)[better]
+        added, largest = masses.sum(axis=1), masses.max(axis=1)
+        totals[active] += added
+        better = largest > best[active]
+        best[active[better]] = largest[better]
         likeliest[active[better]] = values[masses.argmax(axis=1)][better]
-        if not isinstance(support, str):
+        if not isinstance(support, str) or values[-1] + 1 >= _MOST_COUNTS:
             break
-        active = active[masses.sum(axis=1) >= 10 * fine.tol * totals[active]]
+        active = active[(added >= negligible * totals[active]) | (totals[active] < expected)]
         values = np.arange(values[-1] + 1, 2 * values[-1] + 2)
     return totals, likeliest
 
 
 def _integrate_over(
-    support: str, log_density: Callable[[Floats, Integers], Floats], count: int, fine: Options
+    support: str, log_density: LogDensity, count: int, fine: Options
 ) -> tuple[Floats, Floats]:
     """The integrals, and a central value of each. A map to the line makes the tails light."""
     spread = 4.0

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._checks import Booleans, Floats, Integers
+from .._checks import Booleans, Floats, Integers, require
 from .conditionals import Conditional, CustomConditional, Support, typical_value
 
 MAX_LISTED = 2**20
@@ -21,6 +21,10 @@ class Vectors(NamedTuple):
     values: Floats
     counted: Booleans
     impossible: Booleans
+
+
+def _is_binary(support: str | Floats) -> bool:
+    return not isinstance(support, str) and bool(np.isin(support, _BINARY).all())
 
 
 class Part:
@@ -42,8 +46,10 @@ class Part:
                 )
             if name == "response" and law.family.name != "bernoulli":
                 raise ValueError(f"the response's family must be bernoulli, not {law.family.name}")
+        elif name == "response" and not (law.support is None or _is_binary(law.support)):
+            raise ValueError(f"the response's support must be [0, 1], not {law.support}")
         self.law: Conditional | CustomConditional = law
-        self.name, self.visits, self.effects, self.monotone = name, visits, effects, monotone
+        self.name, self.visits, self.monotone = name, visits, monotone
 
     @cached_property
     def supports(self) -> list[Support]:
@@ -131,6 +137,8 @@ class Part:
                 f"{(len(effects), self.visits)}"
             )
         draws = draws.reshape(len(effects), self.visits)
+        if self.name == "response":
+            require(np.isin(draws, _BINARY), "the response's sample", draws, "it must be 0 or 1")
         return np.minimum.accumulate(draws, axis=1) if self.monotone else draws
 
     def _sample_by_listing(self, effects: Floats, rng: np.random.Generator) -> Floats:
