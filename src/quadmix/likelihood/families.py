@@ -223,10 +223,6 @@ class Ordinal(Family):
     def check_support(self, y: Floats, trials: Floats | None) -> None:
         require_counts("y", y, 1, "an ordinal response numbers its categories 1, 2, 3, ...")
 
-    def rough_eta(self, y: Floats, trials: Floats | None) -> Floats:
-        counts = np.bincount(y.astype(np.intp))
-        return super().rough_eta(((counts.cumsum() - counts / 2) / len(y))[y.astype(np.intp)], None)
-
     def sample(self, at: Conditions, rng: np.random.Generator) -> Any:
         latent = at.eta + LINKS[self.link].apply(rng.random(at.eta.shape))
         return 1 + np.searchsorted(at.thresholds, latent)
