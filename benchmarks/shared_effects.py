@@ -42,13 +42,25 @@ def integrand(b, y, sign):
     return np.exp(logs - 2 * LOG_ROOT_TWO_PI)
 
 
-def quad_loop(tol, limit):
+def quad_loop(tol, limit, integrand=integrand):
     return np.log(
         [
             integrate.quad(integrand, -limit, limit, args=pair, epsabs=0, epsrel=tol)[0]
             for pair in zip(y.tolist(), sign.tolist(), strict=True)
         ]
     )
+
+
+def quad_loop_on_factors(tol, limit):
+    """The very functions that marginalize gets, each called on one point at a time."""
+
+    def product(b, *pair):
+        point = np.array([[b]])
+        return math.exp(
+            log_f(point, *pair)[0] + log_q(point, *pair)[0] - b * b / 2 - LOG_ROOT_TWO_PI
+        )
+
+    return quad_loop(tol, limit, product)
 
 
 def quad_vec(tol, limit):
@@ -72,7 +84,8 @@ def tuned(method, limit):
 def main():
     timing.print_machine()
     methods = {
-        "`quad` in a loop": tuned(quad_loop, np.inf),
+        "`quad` in a loop, on the same factors": tuned(quad_loop_on_factors, np.inf),
+        "`quad` in a loop, on one scalar function": tuned(quad_loop, np.inf),
         "`quad_vec`": tuned(quad_vec, np.inf),
         "`cubature`": tuned(cubature, np.inf),
         "`marginalize`, Python factors": lambda: (
@@ -82,14 +95,14 @@ def main():
     }
     times = timing.best_times(*methods.values(), least=2)
     timing.print_table(
-        ["method", "time", "worst error", "against the loop", "against the faster batch"],
+        ["method", "time", "worst error", "against the two loops", "against the faster batch"],
         [
             [
                 name,
                 timing.duration(time),
                 f"{worst_error(method()):.0e}",
-                f"{times[0] / time:.1f}x",
-                f"{min(times[1:3]) / time:.2f}x",
+                f"{times[0] / time:.0f}x / {times[1] / time:.0f}x",
+                f"{min(times[2:4]) / time:.2f}x",
             ]
             for (name, method), time in zip(methods.items(), times, strict=True)
         ],

@@ -202,3 +202,15 @@ def test_a_bent_ridge_is_found_wherever_the_search_meets_it(seed):
     y = rng.poisson(np.exp(0.3 * x + rng.normal(size=30)[groups] * (1 + arm / 2)))
     with pytest.warns(qm.ConvergenceWarning, match=r"do not determine .*arm\]"):
         fit("y ~ x + (1 + arm | id)", {"y": y, "x": x, "arm": arm, "id": groups}, "poisson")
+
+
+@pytest.mark.parametrize("sd", [1.0, 3.0])
+def test_a_million_copies_still_meet_the_tolerance(sd):
+    """Each cluster then starts with more than its share of tol, and the total is what counts."""
+    rng, groups = np.random.default_rng(0), np.arange(300) // 3
+    y = rng.random(300) < stats.logistic.cdf(sd * rng.normal(size=100)[groups])
+    outcome = qm.Outcome(y, np.ones(300), None, groups, family="bernoulli")
+    found = qm.Model(outcome, weights=np.full(100, 1e4)).fit()
+    exact = 1e4 * qm.Model(outcome).loglik(found.params, tol=1e-12).total
+    assert found.converged
+    assert abs(found.loglik - exact) < found.loglik_error < 1e-3

@@ -88,10 +88,14 @@ class Estimator:
 
     @cached_property
     def accurate(self) -> Options:
-        """A cluster's error estimate is under a quarter of its tolerance, so these add up to half
-        of the fit's. The upper bound is for the standard errors, and the lower is near rounding.
+        """A cluster's error estimate is under a quarter of its tolerance, so twice an equal share
+        adds up to half of the fit's. The typical estimate is far smaller, so very many clusters
+        get more, lest each cost more as they grow in number; the search checks the total.
+
+        The upper bound is for the standard errors, and the lower is near rounding.
         """
         share = 2 * self.settings.tol * self.scale / self.total_weight
+        share = max(share, min(25 * share, 1e-4 * self.settings.tol))
         return Options(None, True, float(np.clip(share, 1e-12, 1e-5)))
 
     @property
@@ -130,6 +134,7 @@ class Estimator:
         aim = Aim(
             self.accurate if self.calculus.integrator.quadratic else self.options,
             0.1 * min(self.settings.tol, 1e-3) * self.scale,
+            self.settings.tol * self.scale,
             self.scale,
             max(_CEILING, 2 * chart.spread(vector)),
             self.typical_sds,

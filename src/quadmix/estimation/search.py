@@ -25,6 +25,7 @@ _NARROW = 0.1  # a move that changes the model by a smaller share lies along a v
 class Aim:
     options: Options  # of the rule to maximise
     goal: float  # the decrement to reach
+    tol: float  # the quadrature error allowed in the total
     scale: float  # what a typical cluster weighs
     ceiling: float  # the largest spread of the random effects to follow
     typical_sds: Floats
@@ -162,20 +163,17 @@ class Search:
         return self._attracting(summit.point, summit.shape)
 
     def _sharpened(self, summit: Summit) -> Summit:
-        """Climb on with a finer rule if quadrature error could blur the least curvature.
-
-        It decides the largest standard errors, and whether the data determine everything.
+        """Climb on with a finer rule if the quadrature error is too large for the value, or could
+        blur the least curvature, which sets the largest standard errors.
         """
-        options, least = self.aim.options, abs(summit.shape.curvatures).min(initial=np.inf)
-        blur, allowed = _INFORMATION_ERROR * summit.point.error, 5e-3 * least
-        if (
-            summit.ending is not Ending.CONVERGED
-            or not self.aim.needs_information
-            or blur <= allowed
-        ):
+        options, error, allowed = self.aim.options, summit.point.error, self.aim.tol
+        if self.aim.needs_information:
+            least = abs(summit.shape.curvatures).min(initial=np.inf)
+            allowed = min(allowed, 5e-3 * least / _INFORMATION_ERROR)
+        if summit.ending is not Ending.CONVERGED or error <= allowed:
             return summit
         assert options.tol is not None
-        tol = max(options.tol * np.clip(0.1 * allowed / blur, 1e-4, 1e-2), 1e-12)
+        tol = max(options.tol * np.clip(0.1 * allowed / error, 1e-4, 1e-2), 1e-12)
         return self._climb(self._by_louis(replace(options, tol=float(tol))), summit.point.vector)
 
     def _next_vector(self, summit: Summit) -> Floats:
