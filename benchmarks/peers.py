@@ -78,8 +78,8 @@ def draw_chart(results, path):
         heights = [times[column] for times, _, _ in results.values()]
         ax.bar(lefts, heights, 0.27, label=label, color=colour, log=True)
     ax.set_xticks(range(len(results)), list(results))
-    ax.set(ylabel="seconds for a fit, on one thread", ylim=(1e-3, 100))
-    ax.legend(ncols=3, loc="upper center", frameon=False)
+    ax.set(ylabel="seconds for a fit, on one thread", ylim=(1e-3, 20))
+    figure.legend(ncols=3, loc="outside upper center", frameon=False, fontsize=9)
     figure.savefig(path, metadata={"Date": None} if path.endswith("svg") else None)
 
 
