@@ -348,3 +348,16 @@ def test_bad_submodels_are_explained(change, message):
     outcome = qm.Submodel(event.pop("outcome", BILIRUBIN), VISITS, family="gaussian")
     with pytest.raises((ValueError, TypeError), match=message):
         qm.fit_joint({"outcome": outcome, "event": qm.Submodel(**event)})
+
+
+def test_spline_hazards_are_compared_only_if_their_knots_nest():
+    rng = np.random.default_rng(5)
+    times = rng.exponential(np.exp(np.repeat(rng.normal(size=60), 5)))
+    data = pd.DataFrame({"t": times.clip(max=2), "d": times < 2, "id": np.arange(300) // 5})
+    small, large, other = (
+        qm.fit("Surv(t, d) ~ (1 | id)", data, family="spline_hazard", baseline_knots=knots)
+        for knots in ([0.5], [0.5, 1.0], [0.49, 1.0])
+    )
+    assert qm.compare(small, large).df == 1
+    with pytest.raises(ValueError, match=r"lacks the baseline knot at 0\.5"):
+        qm.compare(small, other)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from .._checks import Floats
+from ..likelihood.hazards import TimeRule
 from ..likelihood.outcomes import Outcome
 from .inference import Inference
 from .pairing import Level, levels_of
@@ -146,6 +147,8 @@ def _lacking(name: str, outcome: Outcome, other: Outcome, pairs: Pairs) -> Itera
     """The columns of the smaller model's outcome that those of the larger cannot make up."""
     level, match = pairs[0]
     if outcome.schema.time_rule or other.schema.time_rule:  # their rows are at different times
+        own, wider = ((each.schema.time_rule or TimeRule()).knots for each in (outcome, other))
+        yield from (f"the baseline knot at {knot:.4g}" for knot in own if knot not in wider)
         covered = other.schema.x_names + outcome.schema.baseline_names
         yield from (repr(label) for label in outcome.schema.x_names if label not in covered)
         return
