@@ -75,7 +75,7 @@ class Pass:
         self.job = engine.Job(
             integrator.engine_blocks,
             scheme,
-            np.ascontiguousarray(coefficients, dtype=np.float64),
+            np.require(coefficients, np.float64, "CA"),  # Dask may deliver them unaligned
             chunks,
             self.values,
             self.errors,
