@@ -75,7 +75,7 @@ class Pass:
         self.job = engine.Job(
             integrator.engine_blocks,
             scheme,
-            np.require(coefficients, np.float64, "CA"),  # Dask may deliver them unaligned
+            np.require(coefficients, np.float64, ["C", "A"]),  # Dask may not align them
             chunks,
             self.values,
             self.errors,
