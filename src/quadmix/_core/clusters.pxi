@@ -74,14 +74,23 @@ cdef inline void write_derivatives(
     cdef Moments* moments = &worker.moments
     cdef const Search* peak = &worker.peaks[place]
     cdef double weight = problem.weights[cluster] if problem.weights != NULL else 1.0
-    cdef double root_weight = sqrt(weight)
+    cdef double per_mass, root_weight
     cdef int count = problem.term_count, t
     if rule.stage != SINGLE:
         coarsen(rule, q)
         rule_grid(rule, &problem.settings, peak, worker.axes, grid)
+    moments.recentring.active = needs_recentring(&problem.settings, peak, q)
+    if moments.recentring.active:
+        begin_recentring(worker, peak)
     take_moments(worker, grid, rule.value, weight, rule.stage == SINGLE and grid.tiles == 1, q)
+    # Large scores magnify any error in the mass, unless all of Louis's terms share it.
+    per_mass = 1.0 / moments.mass if moments.mass > 0.0 else 1.0
+    root_weight = sqrt(weight * per_mass)
     for t in range(count):  # the covariance of the node scores needs only their mean
         moments.batch_scores[t * BATCH_CLUSTERS + place] = root_weight * moments.score[t]
+        moments.score[t] *= per_mass
+    if moments.recentring.active:
+        end_recentring(worker, weight)
     if problem.moving:
         add_motion(worker, peak, q)
     for t in range(count):
@@ -165,8 +174,12 @@ cdef void integrate_batch(Worker* worker, Py_ssize_t first, int count) noexcept 
             set_eta(
                 rows, starts[n] - rows.origin, starts[n + 1] - rows.origin, worker.peaks[n].mode, q
             )
-        if b < problem.block_count and (problem.moving or estimates_rounding(&problem.settings)):
-            evaluate_rows(rows, ALL_TERMS, 0, rows.count)
+    if problem.expansion.effect_count:
+        expand_batch(worker, first, count)
+        return
+    if problem.moving or estimates_rounding(&problem.settings):
+        for b in range(problem.block_count):
+            evaluate_rows(&worker.rows[b], ALL_TERMS, 0, worker.rows[b].count)
 
     if problem.curvature:
         begin_batch_moments(worker)

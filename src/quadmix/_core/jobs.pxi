@@ -2,7 +2,7 @@
 
 
 cdef class Blocks:
-    """The rows of each outcome, as (kernel, table, starts, has trials, spans).
+    """The rows of each outcome, as (kernel, table, starts, has trials, spans, has weights).
 
     With `queries`, the last block is not part of the likelihood.
     """
@@ -23,12 +23,15 @@ cdef class Blocks:
         self.blocks = <Block*>malloc(len(arrays) * sizeof(Block))
         if self.blocks == NULL:
             raise MemoryError
-        for kernel, table, starts, has_trials, spans in arrays:
+        for kernel, table, starts, has_trials, spans, has_weights in arrays:
             block = &self.blocks[self.count]
             set_kernel(block, kernel)
             block.table, block.stride, block.starts = &table[0, 0], table.shape[1], &starts[0]
             block.has_trials, block.spans = has_trials, spans
             block.design = block.table + (1 + block.has_trials) * block.stride
+            block.weights = NULL
+            if has_weights:
+                block.weights, block.design = block.design, block.design + block.stride
             block.first_column, block.largest = self.columns, 0
             self.clusters = starts.shape[0] - 1
             for cluster in range(self.clusters):
@@ -92,6 +95,16 @@ cdef class Job:
         problem.curvature = self.sums.width > table.rows
         problem.moving = problem.settings.method == ADAPTIVE and not problem.settings.exact
 
+    def ask_expansion(self, effects, weights, sums, by_cluster):
+        """Ask for this in place of the integrals. Both arrays of results are zero, and `sums` has
+        a row for each chunk: the score of each design column, then their weighted products.
+        """
+        cdef Expansion* expansion = &self.problem.expansion
+        self.owned += effects, weights, sums, by_cluster
+        self.sums, self.problem.weights = array_of(sums), doubles_of(weights)
+        expansion.effects, expansion.effect_count = doubles_of(effects), len(effects)
+        expansion.by_cluster, expansion.clusters = doubles_of(by_cluster), by_cluster.shape[2]
+
     cdef void take_chunks(self, Worker* worker) noexcept nogil:
         cdef const int64_t* chunk
         cdef Py_ssize_t index
@@ -101,7 +114,7 @@ cdef class Job:
                 self.next_chunk += 1
             if index >= self.chunks.rows:
                 return
-            if self.problem.term_count:
+            if self.sums.data != NULL:
                 worker.moments.gradient = <double*>self.sums.data + index * self.sums.width
                 worker.moments.information = worker.moments.gradient + self.problem.term_count
             worker.coefficients = <double*>self.coefficients.data

@@ -214,6 +214,28 @@ cdef inline void strip_values(
         task.tile.divided = True
 
 
+cdef inline void weighted_strip_values(Task* task, Kernel kernel, int traits) noexcept nogil:
+    """Rows with unequal weights cannot share a logarithm, so each takes its own."""
+    cdef Tile* tile = task.tile
+    cdef const double* weights = row_weights(task.rows) + task.begin
+    cdef Terms terms
+    cdef vec total
+    cdef Py_ssize_t i
+    cdef int line, j
+    for line in range(tile.lines):
+        for j in range(tile.registers):
+            total = splat(0.0)
+            for i in range(task.end - task.begin):
+                apply_kernel(
+                    kernel, task.rows, task.begin + i, True,
+                    strip_eta(task.strip, Cell(line, j), i, False), &terms,
+                )
+                if traits & PRODUCT:
+                    terms.value -= vlog(terms.divisor)
+                total += weighed(terms.value, splat(weights[i]))
+            tile.values[line * tile.registers + j] += total
+
+
 cdef inline void strip_derivatives(
     Task* task, Kernel kernel, int traits, bint factorised
 ) noexcept nogil:
@@ -259,6 +281,8 @@ cdef inline void run_task(Task* task, Prepare prepare, Kernel kernel, int traits
             strip_values(task, kernel, traits, True)
         else:
             strip_derivatives(task, kernel, traits, True)
+    elif task.kind == STRIP_VALUES and task.rows.block.weights != NULL:
+        weighted_strip_values(task, kernel, traits)
     elif task.kind == STRIP_VALUES:
         strip_values(task, kernel, traits, False)
     else:

@@ -45,6 +45,10 @@ cdef void lay_out_moments(Moments* moments, Arena* arena, const Problem* problem
     moments.score = carve_doubles(arena, terms)
     moments.batch_scores = carve_doubles(arena, terms * BATCH_CLUSTERS)
     moments.ascent = carve_doubles(arena, q * (q + 1))
+    moments.recentring.by_column = carve_doubles(arena, problem.column_count * q)
+    moments.recentring.by_term = carve_doubles(arena, terms * q)
+    moments.recentring.cross = carve_doubles(arena, terms * q)
+    moments.recentring.column_means = carve_doubles(arena, problem.column_count)
 
 
 cdef inline void weigh_cells(
@@ -52,7 +56,7 @@ cdef inline void weigh_cells(
 ) noexcept nogil:
     cdef int cells = 0, line, j, k, other, cell, monomial
     cdef vec[MAX_EFFECTS + 1] effects
-    cdef vec weight, weighted
+    cdef vec weight, weighted, mass = splat(0.0)
     for line in range(tile.lines):
         for j in range(tile.registers):
             moments.cells[cells] = Cell(line, j)
@@ -63,6 +67,7 @@ cdef inline void weigh_cells(
         line, j = moments.cells[cell].line, moments.cells[cell].register
         weight = tile_term(tile, line * tile.registers + j, log_integral)
         weight = keep(less(splat(1e-250), weight), weight)  # no subnormal products
+        mass += weight
         moments.roots[cell] = square_root(weight)
         for k in range(q):
             effects[1 + k] = node_offset(tile, line, j, k, q) + grid.centre[k]
@@ -73,6 +78,7 @@ cdef inline void weigh_cells(
             for other in range(k, q + 1):
                 moments.monomials[monomial * moments.stride + cell] = weighted * effects[other]
                 monomial += 1
+    moments.mass += lane_sum(mass)
 
 
 cdef inline void add_row_moments(const Moments* moments, const Task* task, int q) noexcept nogil:
@@ -91,6 +97,20 @@ cdef inline void add_row_moments(const Moments* moments, const Task* task, int q
                 ),
                 rows, count,
             )
+
+
+cdef void weigh_sheets(const Task* task) noexcept nogil:
+    """Multiply the derivatives of a strip of rows by the rows' weights."""
+    cdef const double* weights = row_weights(task.rows) + task.begin
+    cdef int rows = task.end - task.begin, extras = extras_of(task.rows.block.traits)
+    cdef int sheet, cell, i
+    cdef vec* entries
+    for sheet in range(curvature_sheet(extras, extras) + 1):
+        if sheet <= extras or sheet >= CURVATURE_SHEETS:
+            for cell in range(task.cell_count):
+                entries = task.sheets + sheet * task.sheet_stride + cell * rows
+                for i in range(rows):
+                    entries[i] = weighed(entries[i], splat(weights[i]))
 
 
 cdef inline void sum_rows(Worker* worker, const Grid* grid, int q) noexcept nogil:
@@ -117,6 +137,8 @@ cdef inline void sum_rows(Worker* worker, const Grid* grid, int q) noexcept nogi
             if problem.block_count > 1 or task.rows.end - task.rows.begin > task.rows.strip_rows:
                 fill_strip(&worker.strip, task.rows, task.begin, task.end, grid, &worker.tile)
             block.run(&task)
+            if block.weights != NULL:
+                weigh_sheets(&task)
             for predictor in range(1 + extras_of(block.traits)):
                 column = block.spans[predictor]
                 sums = moments.column_sums + (block.first_column + column) * moments.stride
@@ -140,8 +162,8 @@ cdef void flush_gram(Moments* moments, int terms) noexcept nogil:
 
 
 cdef void add_node_scores(Moments* moments, const Problem* problem, double weight) noexcept nogil:
-    cdef int cells = moments.cell_count, t, column, cell
-    cdef double root_weight = sqrt(weight)
+    cdef int cells = moments.cell_count, t, column, cell, k
+    cdef double root_weight = sqrt(weight), move
     cdef const Term* term
     cdef const vec* sums
     cdef const vec* effects
@@ -160,6 +182,12 @@ cdef void add_node_scores(Moments* moments, const Problem* problem, double weigh
             score = sums[cell] * effects[cell]
             mean += score * roots[cell]
             gram[cell] = score * root_weight
+        for k in range(problem.settings.q if moments.recentring.active else 0):
+            move = moments.recentring.by_term[k * problem.term_count + t]
+            for cell in range(cells):
+                score = move * moments.sheets[k * moments.stride + cell]  # from add_ascent
+                mean += score * roots[cell]
+                gram[cell] += score * root_weight
         moments.score[t] += lane_sum(mean)
     if problem.curvature:
         moments.gram_cells += cells
@@ -199,6 +227,7 @@ cdef inline void take_moments(
     if problem.settings.method == AUTOMATIC:
         cut = log(0.1 * problem.settings.tolerance / (grid.lines * grid.axes[0].count))
     plan_grid(worker, grid)
+    moments.mass = 0.0
     fill(moments.score, 0.0, problem.term_count)
     fill(moments.ascent, 0.0, q * (q + 1))
     for index in range(grid.tiles):
@@ -209,9 +238,11 @@ cdef inline void take_moments(
             return
         if moments.cell_count:
             sum_rows(worker, grid, q)
-            add_node_scores(moments, problem, weight)
-            if problem.moving:
+            if problem.moving or moments.recentring.active:
                 add_ascent(worker, q)
+            add_node_scores(moments, problem, weight)
+            if problem.curvature and moments.recentring.active:
+                add_column_means(moments, problem.column_count)
 
 
 cdef void begin_batch_moments(Worker* worker) noexcept nogil:
@@ -229,12 +260,11 @@ cdef void begin_batch_moments(Worker* worker) noexcept nogil:
 cdef void end_batch_moments(Worker* worker, Py_ssize_t first, int count) noexcept nogil:
     """Add -E[H] and E[s] E[s]' to the information, for all the batch's clusters at once."""
     cdef const Problem* problem = worker.problem
-    cdef int q = problem.settings.q, terms = problem.term_count, t, other, low, high, name, n
+    cdef int q = problem.settings.q, terms = problem.term_count, t, other, low, high, name
     cdef const Term* left
     cdef const Term* right
     cdef Rows* rows
     cdef double* weighted
-    cdef Py_ssize_t i
     add_gram(
         <vec*>worker.moments.batch_scores, BATCH_CLUSTERS // LANES, terms, registers_for(count),
         1.0, worker.moments.information,
@@ -245,9 +275,7 @@ cdef void end_batch_moments(Worker* worker, Py_ssize_t first, int count) noexcep
         weighted = field(rows, VALUE)  # free once the batch is integrated
         copy(weighted, design_column(rows, left.column), rows.count)
         fill(weighted + rows.count, 0.0, LANES)
-        for n in range(count if problem.weights != NULL else 0):
-            for i in range(rows.block.starts[first + n], rows.block.starts[first + n + 1]):
-                weighted[i - rows.origin] *= problem.weights[first + n]
+        weigh_by_cluster(problem, rows, weighted, first, count)
         for other in range(t, terms):
             right = &problem.terms[other]
             if right.block != left.block:

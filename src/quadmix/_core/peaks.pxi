@@ -143,6 +143,6 @@ cdef void find_peaks(Worker* worker, Py_ssize_t first, int count) noexcept nogil
         begin_search(&worker.peaks[n], start, q)
     if adaptive:
         climb(worker, worker.peaks, first, count)
-    if adaptive and problem.traits & NOT_CONCAVE:
+    if adaptive and problem.traits & NOT_CONCAVE and not problem.expansion.effect_count:
         for n in range(count):
             look_for_rival(worker, first + n, &worker.peaks[n], &worker.probes[n])

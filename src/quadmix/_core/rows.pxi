@@ -29,10 +29,11 @@ ctypedef void (*Runner)(Task* task) noexcept nogil
 cdef struct Block:
     Runner run
     int traits
-    const double* table  # [column][row]; y, the trials if any, then the design
+    const double* table  # [column][row]; y, any trials, any weights, then the design
     Py_ssize_t stride
     const int64_t* starts  # the first row of each cluster
     bint has_trials
+    const double* weights  # which multiply the rows' log densities; NULL when all are 1
     const double* design
     int[PREDICTORS + 1] spans  # the first design column of each predictor
     int first_column  # among the design columns of all blocks
@@ -62,6 +63,27 @@ cdef inline double* field(const Rows* rows, int name) noexcept nogil:
 
 cdef inline const double* design_column(const Rows* rows, int column) noexcept nogil:
     return rows.block.design + column * rows.block.stride + rows.origin
+
+
+cdef inline const double* row_weights(const Rows* rows) noexcept nogil:
+    return rows.block.weights + rows.origin
+
+
+cdef inline vec weighed(vec value, vec weight) noexcept nogil:
+    """A row of weight 0 counts for nothing, even where its value has overflowed."""
+    return keep(less(splat(0.0), weight), value * weight)
+
+
+cdef void weigh_fields(
+    const Rows* rows, int first, int last, Py_ssize_t begin, Py_ssize_t end
+) noexcept nogil:
+    cdef double* values
+    cdef Py_ssize_t i
+    cdef int name
+    for name in range(first, last + 1):
+        values = field(rows, name)
+        for i from begin <= i < end by LANES:
+            store(values + i, weighed(load(values + i), load(row_weights(rows) + i)))
 
 
 cdef inline int extras_of(int traits) noexcept nogil:
@@ -116,6 +138,8 @@ cdef void load_rows(
     rows.one_slope = lane_sum(variation) == 0.0
     task.kind, task.rows, task.begin, task.end = PREPARE, rows, 0, rows.count
     block.run(&task)
+    if block.weights != NULL:  # the constant's derivatives are weighed with the kernel's
+        weigh_fields(rows, CONSTANT, CONSTANT, 0, rows.count)
 
 
 cdef inline void set_eta(
@@ -138,6 +162,8 @@ cdef inline void evaluate_rows(
     cdef Task task
     task.kind, task.rows, task.begin, task.end = kind, rows, begin, end
     rows.block.run(&task)
+    if rows.block.weights != NULL:
+        weigh_fields(rows, VALUE, D2 if kind == NEWTON_TERMS else D2_EXTRA_SECOND, begin, end)
 
 
 cdef inline vec axis_slope(

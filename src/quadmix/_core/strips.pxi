@@ -56,7 +56,7 @@ cdef void plan_strips(Rows* rows, const Grid* grid) noexcept nogil:
     cdef const Axis* axis
     cdef int k
     rows.factorised, rows.strip_rows = False, STRIP_ROWS
-    if grid.scale == NULL or not rows.block.traits & FACTORISES:
+    if grid.scale == NULL or not rows.block.traits & FACTORISES or rows.block.weights != NULL:
         return
     for k in range(grid.q):
         axis = &grid.axes[k]

@@ -13,6 +13,13 @@ cdef struct Term:  # a coefficient: design column times 1 (axis 0) or times u[ax
     int axis
 
 
+cdef struct Expansion:  # a request for the working linear model in place of the integrals
+    const double* effects  # [effect][design column]: the column of each effect, as a combination
+    int effect_count
+    double* by_cluster  # [effect][design column, then the score][cluster]
+    Py_ssize_t clusters
+
+
 cdef struct Problem:
     const Block* blocks
     int block_count  # in the likelihood
@@ -37,7 +44,16 @@ cdef struct Problem:
     const int64_t* query_starts  # the first query of each cluster
     const int64_t* query_rows  # the first row of each query
     double* answers
+    Expansion expansion
     volatile int stop
+
+
+cdef struct Recentring:  # scratch for recentring.pxi
+    bint active
+    double* by_column  # [design column][q]: how the mode moves with its coefficient on 1
+    double* by_term  # [q][term]: how it moves with each term
+    double* cross  # [q][term]
+    double* column_means  # the posterior mean of each column sum
 
 
 cdef struct Moments:  # scratch for derivatives
@@ -51,9 +67,11 @@ cdef struct Moments:  # scratch for derivatives
     vec* column_sums  # [design column][cell]: the sum over rows of score times column
     vec* gram  # [term][cell]: node scores, kept until there are enough for an efficient product
     int gram_cells
+    double mass  # the sum of the posterior weights, which is 1 but for the rule's error
     double* score  # of the cluster
     double* batch_scores  # [term][cluster]
     double* ascent  # [q][1 + q]: the gradient in u of the log integrand, against 1 and u
+    Recentring recentring
     double* gradient  # the sums of the chunk
     double* information
 
@@ -132,6 +150,17 @@ cdef inline void select_cluster(Worker* worker, Py_ssize_t cluster) noexcept nog
     cdef int b
     for b in range(worker.problem.block_count):
         select_rows(&worker.rows[b], cluster)
+
+
+cdef inline void weigh_by_cluster(
+    const Problem* problem, const Rows* rows, double* values, Py_ssize_t first, int count
+) noexcept nogil:
+    """Multiply a value for each row of a batch by the weight of its cluster."""
+    cdef Py_ssize_t i
+    cdef int n
+    for n in range(count if problem.weights != NULL else 0):
+        for i in range(rows.block.starts[first + n], rows.block.starts[first + n + 1]):
+            values[i - rows.origin] *= problem.weights[first + n]
 
 
 cdef void plan_grid(Worker* worker, const Grid* grid) noexcept nogil:

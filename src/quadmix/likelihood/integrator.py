@@ -20,6 +20,7 @@ _ROW_OVERHEAD = 100  # what a row costs besides its nodes, in nodes
 _CLUSTER_OVERHEAD = 8  # what a cluster costs besides its rows, in rows
 _ONE_CLUSTER = read_only(np.array([[0, 1, 0, 0]], dtype=np.int64))
 MOST_CHUNK_SUMS = 2**23
+MODES_ONLY = Options(1, True, None, mode_tolerance=1e-2)
 
 
 class Block(NamedTuple):
@@ -30,6 +31,7 @@ class Block(NamedTuple):
     starts: Integers
     has_sizes: bool
     spans: tuple[int, ...]
+    has_weights: bool = False
 
 
 class Queries(NamedTuple):
@@ -49,6 +51,21 @@ class Sums:
     information: Floats | None
     scores: Floats | None
     modes: Any
+
+
+class Expansion(NamedTuple):
+    """The working linear mixed model: the rows' log densities as quadratics in eta, at the modes.
+
+    With w the working weights, `scores` has the slope in each design column's coefficient, and
+    `products` the sums of w times two columns; both include the clusters' weights. `by_cluster`
+    has the same for the column of each effect, as an array (effects, columns and score, clusters).
+    With nested levels these clusters are the inner ones, and `modes` has the outer effects too.
+    """
+
+    scores: Floats
+    products: Floats
+    by_cluster: Floats
+    modes: Floats
 
 
 class Pass:
@@ -103,6 +120,19 @@ class Pass:
         self.job.ask_derivatives(terms, self.integrator.weights, sums, scores)
         self.cost *= 3
         return sums
+
+    def expand(self, effects: Floats, workers: int, by_chunk: Floats | None = None) -> Expansion:
+        """Run without integrating. Each row of `effects` combines the design columns into one."""
+        assert self.modes is not None
+        columns = effects.shape[1]
+        sums = np.zeros((self.chunks, columns + 1, columns))
+        by_cluster = np.zeros((len(effects), columns + 1, len(self.modes)))
+        self.job.ask_expansion(
+            np.require(effects, np.float64, ["C", "A"]), self.integrator.weights, sums, by_cluster
+        )
+        self.run(workers)
+        total = sums.sum(axis=0) if by_chunk is None else np.tensordot(by_chunk, sums, 1)
+        return Expansion(total[0], mirrored(total[1:]), by_cluster, self.modes)
 
     def run(self, workers: int) -> Integrals:
         rows = len(self.values) * (
@@ -164,6 +194,12 @@ class Integrator:
         chunks[:, 0], chunks[:, 1] = edges[:-1], edges[1:]
         return chunks
 
+    def _chunks_for(self, terms: int) -> Integers:
+        """Few enough that each can have its own matrix of sums over pairs of terms."""
+        if len(self.chunks) * terms**2 <= MOST_CHUNK_SUMS:
+            return self.chunks
+        return self._cut_chunks(self.starts, max(MOST_CHUNK_SUMS // terms**2, 2))
+
     def value_scheme(self, component: Component, options: Options) -> engine.Scheme:
         return scheme_for(component, options, 1 if self.quadratic else None)
 
@@ -214,9 +250,7 @@ class Integrator:
         count, effects = len(terms), coefficients.shape[1] - 1
         scheme = self.derivative_scheme(options, effects, information)
         modes = np.zeros((self.clusters, effects)) if modes is None else modes.copy()
-        chunks = self.chunks
-        if len(chunks) * count**2 > MOST_CHUNK_SUMS:
-            chunks = self._cut_chunks(self.starts, max(MOST_CHUNK_SUMS // count**2, 2))
+        chunks = self._chunks_for(count)
         by_cluster = np.empty((self.clusters, count)) if scores else None
         run = Pass(self, scheme, coefficients[None], chunks, self.clusters, modes)
         chunk_sums = run.ask_derivatives(terms, information, by_cluster)
@@ -225,6 +259,13 @@ class Integrator:
             sums = chunk_sums.sum(axis=0)
             matrix = mirrored(sums[count:].reshape(count, count)) if information else None
         return Sums(integrals, sums[:count], matrix, by_cluster, modes)
+
+    def expand(self, coefficients: Floats, effects: Floats, workers: int, modes: Any) -> Expansion:
+        """`modes` are from a pass at these coefficients."""
+        scheme = normal_scheme(MODES_ONLY, coefficients.shape[1] - 1)
+        chunks = self._chunks_for(len(coefficients))
+        run = Pass(self, scheme, coefficients[None], chunks, self.clusters, modes.copy())
+        return run.expand(effects, workers)
 
     def total(self, by_cluster: Floats) -> float:
         return weighted_total(by_cluster, self.weights)

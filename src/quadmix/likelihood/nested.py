@@ -17,10 +17,20 @@ from ..quadrature.batches import Driver, Hints, Moments, Reporter
 from ..quadrature.integrals import Integrals, Status
 from ..quadrature.mixing import Component
 from ..quadrature.schemes import Options, normal_scheme
-from .integrator import MOST_CHUNK_SUMS, Integrator, Pass, Sums, mirrored, weighted_total
+from .integrator import (
+    MODES_ONLY,
+    MOST_CHUNK_SUMS,
+    Expansion,
+    Integrator,
+    Pass,
+    Sums,
+    mirrored,
+    weighted_total,
+)
 
 _MOST_INTEGRALS = 2**20  # inner ones in a pass
 _INNER_SHARE = 0.2  # of the tolerance
+_INFORMATIVE = 100.0  # the posterior precision of v from which Louis's identity needs recentring
 _STENCIL_WIDTH = 1e-2  # wide enough that the inner integrals' noise stays out of the curvature
 
 
@@ -246,6 +256,24 @@ class NestedIntegrator:
         slope = float(np.linalg.norm(slopes, axis=0).max())
         return outer.integrate(engine.Report.FINEST_GRID, add, slope).results, answers
 
+    def expand(self, coefficients: Floats, effects: Floats, workers: int, modes: Any) -> Expansion:
+        outer = OuterIntegral(self, MODES_ONLY, coefficients, self.outer_effects, workers)
+        points, owners = outer.integrate(engine.Report.NO_GRID).modes, np.arange(self.clusters)
+        weights = np.ones(self.clusters) if self.weights is None else self.weights
+        runs = (
+            (outer.start(outer.scheme, points[part], owners[part], modes=True)[0], weights[part])
+            for part in outer.parts(owners, len(coefficients) ** 2)
+        )
+        scores, products, by_cluster, inner_modes = zip(
+            *(run.expand(effects, workers, own) for run, own in runs), strict=True
+        )
+        return Expansion(
+            np.sum(scores, axis=0),
+            np.sum(products, axis=0),
+            np.concatenate(by_cluster, axis=2),
+            np.hstack([points.repeat(np.diff(self.firsts), axis=0), np.concatenate(inner_modes)]),
+        )
+
     def differentiate(
         self,
         options: Options,
@@ -264,7 +292,10 @@ class NestedIntegrator:
             by_cluster = derivatives.scores / derivatives.mass[:, None]
             matrix = None
             if information:
-                matrix = derivatives.information + (by_cluster.T * weights) @ by_cluster
+                # Large scores magnify any error in the mass, unless all the terms share it.
+                masses = weights * derivatives.mass
+                matrix = derivatives.information + (by_cluster.T * masses) @ by_cluster
+                matrix -= derivatives.recentring(by_cluster, masses)
             if options.order is not None:
                 by_cluster += derivatives.motion(driver.modes, driver.scales)
             return Sums(
@@ -300,6 +331,10 @@ class _Derivatives:
         self.information = np.zeros((len(terms), len(terms)))
         # The gradient in v of the log integrand, against 1 and v.
         self.ascent = np.zeros((nested.clusters, outer.outer, 1 + outer.outer))
+        # For the terms and then v itself: the derivative in v of the score, and its product with
+        # that gradient.
+        shape = nested.clusters, len(terms) + outer.outer, outer.outer
+        self.cross_derivatives, self.cross_products = np.zeros((2, *shape))
 
     def _at(self, points: Floats, owners: Integers, information: bool) -> tuple[Floats, ...]:
         """The integrand, its gradient in the terms and in v, the monomials, and the inner sums."""
@@ -324,6 +359,7 @@ class _Derivatives:
             np.add.at(self.scores, own, masses[:, None] * scores)
             np.add.at(self.ascent, own, np.einsum("n,nk,nj->nkj", masses, ascent[kept], monomials))
             if self.curvature:
+                self._add_cross_terms(own, masses, scores, ascent[kept], monomials, sums[kept])
                 masses = masses if self.weights is None else masses * self.weights[own]
                 pairs = np.einsum("n,nk,nj->kjn", masses, monomials, monomials)
                 inner = mirrored(
@@ -332,6 +368,43 @@ class _Derivatives:
                 left, right = self.multipliers, self.sources
                 self.information += inner[left[:, None], left, right[:, None], right]
                 self.information -= (scores.T * masses) @ scores
+
+    def _add_cross_terms(
+        self,
+        owners: Integers,
+        masses: Floats,
+        scores: Floats,
+        ascent: Floats,
+        monomials: Floats,
+        sums: Floats,
+    ) -> None:
+        count, identity = len(self.terms), np.eye(1 + self.outer.outer)
+        inner = -mirrored(sums[:, count:].reshape(-1, count, count)) @ self.to_ascent
+        of_terms = inner[:, self.sources] * monomials[:, self.multipliers, None]
+        of_terms += sums[:, self.sources, None] * identity[self.multipliers, 1:]
+        derivatives = np.hstack([of_terms, self.to_ascent.T @ inner - identity[1:, 1:]])
+        products = np.hstack([scores, ascent])[:, :, None] * ascent[:, None]
+        np.add.at(self.cross_derivatives, owners, masses[:, None, None] * derivatives)
+        np.add.at(self.cross_products, owners, masses[:, None, None] * products)
+
+    def recentring(self, scores: Floats, weights: Floats) -> Floats:
+        """What the second derivatives gain if v follows its mode; see _core/recentring.pxi.
+
+        The mean derivative in v of any score is minus its covariance with the gradient in v. So
+        their sum is the rule's error, and the exact integral would gain nothing.
+        """
+        q, masses = self.outer.outer, self.mass[:, None, None]
+        derivatives, ascent = self.cross_derivatives / masses, self.ascent[:, :, :1] / masses
+        means = np.hstack([scores[:, :, None], ascent])
+        errors = derivatives + self.cross_products / masses - means * ascent.transpose(0, 2, 1)
+        chosen = -np.trace(derivatives[:, -q:], axis1=1, axis2=2) > _INFORMATIVE
+        derivatives, errors = derivatives[chosen], errors[chosen]
+        moves = -derivatives[:, :-q] @ np.linalg.inv(derivatives[:, -q:])
+        half = np.einsum(
+            "n,ntk,nsk->ts", weights[chosen], errors[:, :-q] + moves @ errors[:, -q:] / 2, moves
+        )
+        gained: Floats = half + half.T
+        return gained
 
     def motion(self, modes: Floats, scales: Floats) -> Floats:
         """What a fixed outer rule's scores gain as its grid moves; see _core/motion.pxi.
