@@ -11,7 +11,7 @@ from ..prediction.predictor import Predictor
 from ..prediction.rows import Rows
 from .columns import Table, column_names_of
 from .readers import Reader
-from .trajectories import covariates_of, trajectory
+from .trajectories import Trend, trajectory
 
 
 class FrameIntake(Intake):
@@ -20,6 +20,14 @@ class FrameIntake(Intake):
     ) -> None:
         super().__init__(predictor)
         self.readers, self.kept = readers, kept
+        self.trends = {
+            name: Trend(readers[own.source], time)
+            for name, own in self.schema.outcomes.items()
+            if own.source is not None and (time := readers[name].time) is not None
+        }
+
+    def may_have_own_breaks(self, name: str) -> bool:
+        return self.trends[name].is_irregular
 
     def as_response(self, name: str, draws: Floats) -> Any:
         return self.readers[name].coding.decode(draws, self.readers[name].family)
@@ -43,10 +51,6 @@ class FrameIntake(Intake):
         needs = needs._replace(ids=needs.ids or bool(before))
         after = {name: self._read(name, data, False, needs, []) for name, data in new.items()}
         past = {name: table for name, (table, _) in before.items()}
-        for name, (table, arrays) in (*before.items(), *after.items()):
-            source, time = self.schema.outcomes[name].source, self.readers[name].time
-            if source is not None and time is not None:
-                arrays["current"] = trajectory(self.readers[source], time, table, past.get(source))
         for name in needs.survival if past else ():
             own, (table, arrays) = self.schema.outcomes[name], after[name]
             from_zero = name in history and history[name] is None
@@ -54,6 +58,13 @@ class FrameIntake(Intake):
                 arrays["since"] = self._last_visits(name, table, past)
             elif self.lacks_own_history(name, history):
                 raise _unknown_past(name)
+        for name, (table, arrays) in (*before.items(), *after.items()):
+            if (source := self.schema.outcomes[name].source) is None:
+                continue
+            current = arrays["current"] = trajectory(self.trends[name], table, past.get(source))
+            if name in self.rules:
+                ends = np.maximum(arrays["time"], arrays.get("since", 0.0))
+                arrays["breaks"] = current.breaks(ends, self.rules[name])
         return (
             {name: Rows(**arrays) for name, (_, arrays) in after.items()},
             {name: Rows(**arrays) for name, (_, arrays) in before.items()},
@@ -62,10 +73,10 @@ class FrameIntake(Intake):
     def _read(
         self, name: str, data: Any, history: bool, needs: Needs, clocks: list[str | None]
     ) -> tuple[Table, dict[str, Any]]:
-        reader, own = self.readers[name], self.schema.outcomes[name]
+        reader = self.readers[name]
         optional = [clock for clock in clocks if clock and reader.effects]
-        if own.source is not None and reader.time is not None:
-            optional += covariates_of(self.readers[own.source], reader.time)
+        if name in self.trends:
+            optional += self.trends[name].covariates
         available = column_names_of(data)
         extra = [column for column in optional if column in available]
         if (time := self._time_column(name, needs)) is not None:

@@ -109,7 +109,7 @@ class ModelRecipe:
                 continue
             problem = (
                 f"the hazard's integral over time has an error of about {error:.2g}; the current "
-                "value must be a smooth function of time, but for jumps and bends that all share"
+                "value or the baseline changes too fast, so give it a smoother form in time"
             )
             findings = replace(record.findings, problem=problem)
             record = replace(record, findings=findings, time_error=error)

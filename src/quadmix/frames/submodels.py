@@ -17,7 +17,7 @@ from .parts import Part, family_of
 from .readers import Reader
 from .recipes import ModelRecipe, OutcomeRecipe
 from .specification import Submodel
-from .trajectories import covariates_of, kinks, trajectory
+from .trajectories import Trend, trajectory
 from .variables import States
 
 _PANEL_NODES = 10  # between two knots, where one panel over all of time has more
@@ -42,6 +42,7 @@ class Assembly:
         self.first = next(iter(self.direct.values()))
         self.readers: dict[str, Reader] = {}
         self.sources: dict[str, str] = {}
+        self.trends: dict[str, Trend] = {}
         self._place_effects(list(self.direct.values()))
         self.parts = {
             name: self.direct.get(name) or self._tie(name, each) for name, each in submodels.items()
@@ -126,7 +127,8 @@ class Assembly:
                 f"{source!r}: one of {list(reader.encoder.kinds)}"
             )
         available = column_names_of(own.data)
-        needed = [each for each in covariates_of(reader, own.time) if each in available]
+        trend = self.trends[name] = Trend(reader, own.time)
+        needed = [each for each in trend.covariates if each in available]
         return needed if family_of(own).support == "events" else [*needed, own.time]
 
     def _check_ids(self, part: Part) -> None:
@@ -153,14 +155,17 @@ class Assembly:
         source, times = self.sources.get(part.name), part.design.response.times
         if times is None or not (part.knots or source):
             return None
-        breaks = set(part.knots)
-        if source is not None and (time := part.submodel.time) is not None:
-            last = max(times.max(), self.parts[source].design.table.numbers(time).max())
-            breaks |= kinks(self.readers[source], time, last)
+        breaks, last = set(part.knots), 0.0
+        if source is not None:
+            trend = self.trends[part.name]
+            last = float(
+                max(times.max(), self.parts[source].design.table.numbers(trend.time).max())
+            )
+            breaks.update(trend.shared_breaks(last).tolist())
         if not breaks:
-            return TimeRule()
+            return TimeRule(searched=last)
         power = 1.0 if part.knots else TimeRule.power
-        return TimeRule(_PANEL_NODES, power, tuple(sorted(breaks)), part.knots)
+        return TimeRule(_PANEL_NODES, power, tuple(sorted(breaks)), part.knots, last)
 
     def recipe(self) -> ModelRecipe:
         recipes = {name: self.outcome_recipe(part) for name, part in self.parts.items()}
@@ -178,14 +183,17 @@ class Assembly:
         trials, time, current = design.response.trials, design.response.times, None
         if trials is None and "trials" in part.family.options:
             trials = np.ones(len(part.y))
-        if (source := self.sources.get(part.name)) is not None and reader.time is not None:
-            visits = self.parts[source].design.table
-            current = source, trajectory(self.readers[source], reader.time, design.table, visits)
+        inputs = Inputs(design.x, design.z, part.y, trials, design.offset, design.zero_x, time)
+        if (source := self.sources.get(part.name)) is not None:
+            trend, visits = self.trends[part.name], self.parts[source].design.table
+            current = source, trajectory(trend, design.table, visits)
             if time is None:
-                time = design.table.numbers(reader.time)
+                inputs.time = design.table.numbers(trend.time)
+            else:
+                inputs.breaks = current[1].breaks(time, self.rules[part.name])
         return OutcomeRecipe(
             reader=reader,
-            inputs=Inputs(design.x, design.z, part.y, trials, design.offset, design.zero_x, time),
+            inputs=inputs,
             ids=reader.ids(design.table),
             x_names=design.x_names,
             z_names=["Intercept"] if association == "loadings" else self.effect_names,

@@ -1,77 +1,107 @@
 """A submodel's design at any time, for an association by current value."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-from scipy.optimize import brentq
 
 from .._checks import Floats, Integers
-from ..prediction.rows import Rows
+from ..likelihood.hazards import TimeRule
+from ..prediction.breaks import find_breaks
+from ..prediction.rows import Rows, side_by_side
 from .columns import Column, Table
 from .design import predictors_of
+from .encoder import Matrices
 from .expressions import Node
 from .readers import Reader
+from .thresholds import Threshold, crossing_times, is_irregular, thresholds_in
 from .variables import Evaluator
 
-_SEARCH_POINTS = 1000
+
+@dataclass(frozen=True, eq=False)
+class Trend:
+    """The formula of the `source` of a current value, as a function of its column `time`."""
+
+    source: Reader
+    time: str
+
+    @property
+    def covariates(self) -> list[str]:
+        return [name for name in self.source.encoder.kinds if name != self.time]
+
+    @cached_property
+    def _terms(self) -> list[Node]:
+        expressions = *predictors_of(self.source.formula, None), *self.source.encoder.offsets
+        return [expression.root for expression in expressions]
+
+    @cached_property
+    def thresholds(self) -> list[Threshold]:
+        states = self.source.encoder.states
+        found = (each for term in self._terms for each in thresholds_in(term, self.time, states))
+        return list(dict.fromkeys(found))
+
+    @cached_property
+    def is_irregular(self) -> bool:
+        """Whether each subject needs breaks of its own in the integral over time."""
+        states = self.source.encoder.states
+        return any(is_irregular(term, self.time, states) for term in self._terms)
+
+    def shared_breaks(self, last: float) -> Floats:
+        """The times before `last` at which the design of every subject jumps or bends."""
+        shared = [each for each in self.thresholds if set(each.argument.columns()) == {self.time}]
+        anyone = Trajectory(self, Table({}, np.zeros(1, dtype=np.int64), 0))
+        (times,) = crossing_times(shared, self.time, anyone.evaluate, np.array([last]))
+        # Rounding makes them the same whatever the last time is.
+        return np.unique([float(f"{time:.12g}") for time in times])
 
 
 @dataclass(frozen=True, eq=False)
 class Trajectory:
-    """`subjects` has the source's covariates other than time, which are constant for a subject."""
+    """`subjects` has the trend's covariates, which are constant for a subject."""
 
-    source: Reader
-    time: str
+    trend: Trend
     subjects: Table
 
     def __call__(self, times: Floats, rows: Integers) -> Rows:
+        found = self._matrices(times, rows)
+        return Rows(found.x, offset=found.offset, **self.trend.source.effect_columns(found.z))
+
+    def evaluate(self, node: Node, times: Floats, rows: Integers) -> Floats:
+        states = dict(self.trend.source.encoder.states)
+        evaluator = Evaluator(self._table(times, rows), False, {}, states)
+        return evaluator.numbers(node, f"a term in {self.trend.time}")
+
+    def breaks(self, ends: Floats, rule: TimeRule) -> Floats:
+        """For each subject, where to split its time up to its end, besides where the rule does."""
+        trend = self.trend
+        if trend.is_irregular:
+            own = crossing_times(trend.thresholds, trend.time, self.evaluate, ends)
+            # The rule has the shared ones already, though rounded.
+            for shared in rule.breaks:
+                own[abs(own - shared) <= 1e-11 * shared] = 0
+            return np.hstack([own, find_breaks(self._columns, ends, rule.breaks, own)])
+        later = np.empty(0)
+        if trend.thresholds and ends.max() > rule.searched:
+            later = np.setdiff1d(trend.shared_breaks(ends.max()), rule.breaks)
+        return np.broadcast_to(later, (len(ends), len(later)))
+
+    def _table(self, times: Floats, rows: Integers) -> Table:
         columns = {name: column.take(rows) for name, column in self.subjects.columns.items()}
-        columns[self.time] = Column(self.time, "numeric", times)
-        matrices = self.source.encoder.encode(Table(columns, self.subjects.rows[rows], 0))
-        return Rows(matrices.x, offset=matrices.offset, **self.source.effect_columns(matrices.z))
+        columns[self.trend.time] = Column(self.trend.time, "numeric", times)
+        return Table(columns, self.subjects.rows[rows], 0)
+
+    def _matrices(self, times: Floats, rows: Integers) -> Matrices:
+        return self.trend.source.encoder.encode(self._table(times, rows))
+
+    def _columns(self, times: Floats, rows: Integers) -> Floats:
+        found = self._matrices(times, rows)
+        return side_by_side(found.x, found.z, found.offset)
 
 
-def covariates_of(source: Reader, time: str) -> list[str]:
-    return [name for name in source.encoder.kinds if name != time]
-
-
-def kinks(source: Reader, time: str, last: float) -> set[float]:
-    """The times up to `last` at which the design jumps or bends, if that is the same for all."""
-
-    def excess(times: Any, node: Node, level: float) -> Floats:
-        column = Column(time, "numeric", np.atleast_1d(times))
-        table = Table({time: column}, np.zeros(len(column.values), dtype=np.int64), 0)
-        evaluator = Evaluator(table, False, {}, dict(source.encoder.states))
-        return evaluator.numbers(node, f"a term in {time}") - level
-
-    found, grid = set(), last * np.linspace(1e-3, 1, _SEARCH_POINTS) ** 3
-    for node, level in _thresholds(source, time):
-        above = excess(grid, node, level) >= 0
-        for k in np.flatnonzero(above[1:] != above[:-1]):
-            root = brentq(lambda t, *at: excess(t, *at).item(), grid[k], grid[k + 1], (node, level))
-            found.add(float(f"{root:.12g}"))
-    return found
-
-
-def _thresholds(source: Reader, time: str) -> Iterator[tuple[Node, float]]:
-    """Functions of time alone, each with a level at which some term that uses it is not smooth."""
-    for expression in (*predictors_of(source.formula, None), *source.encoder.offsets):
-        for node in expression.root.walk():
-            if set(node.columns()) != {time}:
-                continue
-            if node.operation in ("less", "less_equal", "greater", "greater_equal"):
-                yield Node("subtract", node.operands), 0.0
-            elif node.operation == "abs":
-                yield node.operands[0], 0.0
-            for knot in set(source.encoder.states.get(node, {}).get("knots", ())):
-                yield node.operands[0], knot
-
-
-def trajectory(source: Reader, time: str, table: Table, visits: Table | None) -> Trajectory:
+def trajectory(trend: Trend, table: Table, visits: Table | None) -> Trajectory:
     """For the subjects of the table's rows, with covariates from there or else from the visits."""
-    names, everyone = covariates_of(source, time), np.arange(len(table.rows))
+    source, time = trend.source, trend.time
+    names, everyone = trend.covariates, np.arange(len(table.rows))
     columns = {name: table.columns[name].take(everyone) for name in names if name in table.columns}
     if names and visits is not None:
         own, theirs, count = source.match_rows(table, visits)
@@ -98,4 +128,4 @@ def trajectory(source: Reader, time: str, table: Table, visits: Table | None) ->
                 f"the current value needs {name!r}, which no visit gives for some subjects; add "
                 "that column to their table"
             )
-    return Trajectory(source, time, Table(columns, table.rows, 0))
+    return Trajectory(trend, Table(columns, table.rows, 0))

@@ -1,8 +1,10 @@
 """Quadrature of a hazard over time, and the spline baseline."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from scipy.special import roots_legendre
@@ -27,33 +29,50 @@ def _legendre(count: int) -> tuple[Floats, Floats]:
     return (nodes + 1) / 2, weights / 2
 
 
+def panels(
+    start: Floats, end: Floats, shared: Sequence[float], own: Floats | None
+) -> tuple[Integers, Floats, Floats]:
+    """Split intervals at the times that all share, and each at those in its row of `own`.
+
+    The result is each panel's interval, start and end. An empty interval keeps one panel.
+    """
+    cuts: Any = [0.0, *shared, np.inf]
+    if own is not None and own.size:
+        cuts = np.sort(np.hstack([np.broadcast_to(cuts, (len(end), len(cuts))), own]))
+    elif not shared:
+        return np.arange(len(end)), start, end
+    edges = np.clip(cuts, start[:, None], end[:, None])
+    used = edges[:, :-1] < edges[:, 1:]
+    used[:, 0] |= ~used.any(axis=1)
+    return used.nonzero()[0], edges[:, :-1][used], edges[:, 1:][used]
+
+
 @dataclass(frozen=True)
 class TimeRule:
-    """Gauss-Legendre panels between `breaks`, the times at which the hazard is not smooth.
+    """Gauss-Legendre panels between `breaks`, where every subject's hazard jumps or bends.
 
     Each has `nodes` points laid out in time^(1 / power), which crowds them towards 0, where a
     Weibull hazard is singular. `knots` are those of a cubic spline for the log baseline hazard,
-    ending with the last time seen, after which it stays constant.
+    ending with the last time seen, after which it stays constant. `breaks` has those of a current
+    value up to the time `searched`, if all subjects share them.
     """
 
     nodes: int = 14
     power: float = 3.0
     breaks: tuple[float, ...] = ()
     knots: tuple[float, ...] = ()
+    searched: float = 0.0
 
     def for_shape(self, shape: float | None, finer: bool = False) -> "TimeRule":
         """With the Weibull shape known, a power that makes its singularity a polynomial."""
         power = self.power if shape is None else math.ceil((2 + finer) * shape) / shape
         return replace(self, nodes=self.nodes * (1 + finer), power=min(power, 40.0))
 
-    def points(self, start: Floats, end: Floats) -> tuple[Integers, Floats, Floats]:
+    def points(
+        self, start: Floats, end: Floats, own_breaks: Floats | None
+    ) -> tuple[Integers, Floats, Floats]:
         """For the intervals from start to end: each node's interval, its time and its weight."""
-        owners = np.arange(len(end))
-        if self.breaks:
-            edges = np.clip([0.0, *self.breaks, np.inf], start[:, None], end[:, None])
-            used = edges[:, :-1] < edges[:, 1:]
-            used[:, 0] |= ~used.any(axis=1)
-            owners, start, end = used.nonzero()[0], edges[:, :-1][used], edges[:, 1:][used]
+        owners, start, end = panels(start, end, self.breaks, own_breaks)
         nodes, weights = _legendre(self.nodes)
         low = start[:, None] ** (1 / self.power)
         width = end[:, None] ** (1 / self.power) - low

@@ -2,19 +2,23 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._checks import Booleans, Floats, one_of
 from ..likelihood.schema import OutcomeSchema
+from .breaks import find_breaks
 from .cohort import Cohort, Subjects, gather_cohort
 from .predictor import Predictor
 from .questions import Categories, LinkValue, Probability, Question, Rate
-from .rows import Rows
+from .rows import Rows, current_columns
 from .survival import DiscreteSurvival, Survival, set_landmarks
 
 BLOCK_ROWS = 2**14  # worked on at a time, which bounds the memory and stays in cache
+# The pieces into which time is cut to search a function that may jump and soon jump back.
+_FINE_SEARCH = 128
 
 Asker = Callable[[Cohort, Subjects], Question]
 ByOutcome = dict[str, Any]
@@ -117,7 +121,28 @@ class Intake:
         after, before = self.as_rows(new, self.by_outcome(history, "history"), needs)
         if not after and not before:
             raise ValueError("the data have no rows")
-        return gather_cohort(self.schema, self.rules, after, before, not (before or needs.ids))
+        cohort = gather_cohort(self.schema, self.rules, after, before, not (before or needs.ids))
+        for each in (*cohort.new, *cohort.history):
+            if each.current is not None and each.inputs.breaks is None and each.name in self.rules:
+                each.inputs.breaks = self._search_for_breaks(each)
+        return cohort
+
+    def _search_for_breaks(self, subjects: Subjects) -> Floats:
+        """Where the caller's own function for the current value jumps or bends."""
+        name, ends, since = subjects.name, subjects.inputs.time, subjects.inputs.start
+        assert ends is not None
+        assert subjects.current is not None
+        return find_breaks(
+            partial(current_columns, self.schema, name, subjects.current),
+            ends if since is None else np.maximum(ends, since),
+            self.rules[name].breaks,
+            None,
+            _FINE_SEARCH if self.may_have_own_breaks(name) else 1,
+        )
+
+    def may_have_own_breaks(self, name: str) -> bool:
+        """Whether a current value may jump or bend at times that its hazard's rule lacks."""
+        return True
 
     def request(
         self,

@@ -41,6 +41,10 @@ class Rows:
     current : callable, optional
         For an association by current value, ``current(times, rows)`` gives the other outcome's
         `Rows` at those times, for those rows of these.
+    breaks : array_like of shape (rows, k), optional
+        For a survival outcome, all the times at which each row's `current` jumps or bends, with
+        zeros as padding. Without them `current` is searched for such times; ``()`` says that
+        there are none.
     """
 
     x: ArrayLike
@@ -55,6 +59,7 @@ class Rows:
     time: ArrayLike | None = None
     since: ArrayLike | None = None
     current: "Current | None" = None
+    breaks: ArrayLike | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -63,6 +68,7 @@ class Inputs:
 
     A survival outcome's subject is at risk from `start`, or else 0, to `time`. In the rows that
     `over_time` makes of it `sizes` is the exposure, and only a closed form keeps `start`.
+    `breaks` has a row of times for each subject, at which its integral over time is split.
     """
 
     x: Floats
@@ -75,6 +81,7 @@ class Inputs:
     start: Floats | None = None
     current_x: Floats | None = None
     current_offset: Floats | None = None
+    breaks: Floats | None = None
 
     def take(self, rows: Integers) -> "Inputs":
         taken: list[Any] = [a if a is None else _take(a, rows) for a in _arrays_of(self)]
@@ -146,6 +153,10 @@ def read_rows(schema: Schema, name: str, rows: Rows, history: bool) -> Inputs:
         raise ValueError(
             "the rows need current= if, and only if, the association is by current value"
         )
+    if rows.breaks is not None:
+        if rows.current is None or not survival:
+            raise ValueError("breaks belongs to a survival outcome with current=; leave it out")
+        inputs.breaks = _breaks(rows.breaks, count)
     if rows.current is not None and not survival:
         add_current_value(schema, name, rows.current, inputs, np.arange(count))
     if history:
@@ -161,6 +172,17 @@ def _times(name: str, given: ArrayLike, count: int) -> Floats:
     times = by_row(name, given, count)
     require(times >= 0, name, times, "it cannot be negative")
     return times
+
+
+def _breaks(given: ArrayLike, count: int) -> Floats:
+    breaks = finite("breaks", given)
+    if breaks.ndim < 2 and (count == 1 or breaks.size in (0, count)):
+        breaks = breaks.reshape(count, breaks.size // count)
+    if breaks.ndim != 2 or len(breaks) != count:
+        raise ValueError(
+            f"breaks has shape {breaks.shape}, but needs a row of times for each row ({count})"
+        )
+    return breaks
 
 
 def _add_response(own: OutcomeSchema, rows: Rows, inputs: Inputs) -> None:
@@ -181,14 +203,34 @@ def add_current_value(
     schema: Schema, name: str, current: Current, inputs: Inputs, sources: Integers
 ) -> None:
     """`sources` has, for each row of the inputs, its row among those that the user gave."""
+    assert inputs.time is not None
+    found = _current_design(schema, name, current, inputs.time, sources)
+    inputs.z, inputs.current_x, inputs.current_offset = found.z, found.x, found.offset
+
+
+def current_columns(
+    schema: Schema, name: str, current: Current, times: Floats, sources: Integers
+) -> Floats:
+    """All the columns that a current value is made of."""
+    found = _current_design(schema, name, current, times, sources)
+    return side_by_side(found.x, found.z, found.offset)
+
+
+def side_by_side(x: Floats, z: Floats, offset: Floats | None) -> Floats:
+    if offset is None:
+        return x if z is x else np.hstack([x, z])
+    return np.column_stack([x, z, offset])
+
+
+def _current_design(
+    schema: Schema, name: str, current: Current, times: Floats, sources: Integers
+) -> Inputs:
     source = schema.outcomes[name].source
     assert source is not None
-    assert inputs.time is not None
-    rows = current(inputs.time, sources)
+    rows = current(times, sources)
     if not isinstance(rows, Rows):
         raise TypeError(f"current must return quadmix.Rows, not {type(rows).__name__}")
-    found = _design(schema, schema.outcomes[source], rows, len(sources))
-    inputs.z, inputs.current_x, inputs.current_offset = found.z, found.x, found.offset
+    return _design(schema, schema.outcomes[source], rows, len(sources))
 
 
 def over_time(subjects: Inputs, rule: TimeRule | None) -> tuple[Inputs, Integers]:
@@ -202,7 +244,7 @@ def over_time(subjects: Inputs, rule: TimeRule | None) -> tuple[Inputs, Integers
     if rule is None:
         owners, times, weights = np.arange(len(end)), end, np.ones(len(end))
     else:
-        owners, times, weights = rule.points(start, end)
+        owners, times, weights = rule.points(start, end, subjects.breaks)
     y = np.zeros(len(owners))
     if subjects.y is not None and subjects.y.any():
         events = np.flatnonzero(subjects.y)

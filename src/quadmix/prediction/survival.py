@@ -126,7 +126,8 @@ def _survivors(new: Subjects) -> Subjects:
                 "in the history"
             )
         new = new.take(firsts)
-    inputs = Inputs(new.inputs.x, new.inputs.z, offset=new.inputs.offset, time=new.inputs.start)
+    own = new.inputs
+    inputs = Inputs(own.x, own.z, offset=own.offset, time=own.start, breaks=own.breaks)
     return Subjects(new.name, inputs, new.clusters, new.sources, new.current)
 
 

@@ -1,0 +1,96 @@
+"""Where to split a hazard's integral over time, judged from the values of a design alone.
+
+Breaks are a matrix with a row of times for each subject, in any order and padded with zeros.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from .._checks import Booleans, Floats, Integers
+from ..likelihood.hazards import panels
+
+MAX_BREAKS = 1000  # for one subject
+Columns = Callable[[Floats, Integers], Floats]  # the design of some subjects, each at one time
+
+_SAMPLES = 17
+_ANGLES = np.linspace(0, np.pi, _SAMPLES)
+# Chebyshev points, moved a little inwards so that a jump at the end of a panel is not seen in it.
+_FRACTIONS = 0.5 - (0.5 - 1e-9) * np.cos(_ANGLES)
+# The matrix that gives the last three Chebyshev coefficients from the values at those points.
+_LAST_COEFFICIENTS = np.linalg.inv(np.cos(np.outer(_ANGLES, np.arange(_SAMPLES))))[-3:]
+_TOLERANCE, _ROUNDING = 1e-7, 1e-12
+_PANELS_AT_ONCE = 2**13
+
+
+def require_few_breaks(count: float) -> None:
+    if count > MAX_BREAKS:
+        raise ValueError(
+            f"the current value jumps, bends or turns more than {MAX_BREAKS:,} times in one "
+            "subject's follow-up, which is the limit; make it a smoother function of time"
+        )
+
+
+def as_matrix(owners: Integers, times: Floats, subjects: int) -> Floats:
+    """The breaks of that many subjects, from a list of times and of whose they are."""
+    order = np.lexsort((times, owners))
+    owners, times = owners[order], times[order]
+    distinct = (np.diff(owners, prepend=-1) > 0) | (np.diff(times, prepend=0.0) > 0)
+    owners, times = owners[distinct], times[distinct]
+    places = np.arange(len(owners)) - np.searchsorted(owners, owners)
+    width = places.max(initial=-1) + 1
+    require_few_breaks(width)
+    matrix = np.zeros((subjects, width))
+    matrix[owners, places] = times
+    return matrix
+
+
+def find_breaks(
+    columns: Columns, ends: Floats, shared: Sequence[float], own: Floats | None, pieces: int = 1
+) -> Floats:
+    """Further breaks, between which every column is close to a polynomial from 0 to `ends`.
+
+    The search starts from the panels between the known breaks, each cut into so many `pieces`.
+    A panel that fails is halved, which closes in on a jump, a bend or an infinite slope.
+    """
+    owners, low, high = panels(np.zeros(len(ends)), ends, shared, own)
+    if pieces > 1:
+        edges = np.linspace(low, high, pieces + 1, axis=1)
+        owners, low, high = owners.repeat(pieces), edges[:, :-1].ravel(), edges[:, 1:].ravel()
+    found_owners, found_times = [], []
+    while len(rough := _rough_panels(columns, owners, low, high, ends)):
+        owners, low, high = owners[rough], low[rough], high[rough]
+        require_few_breaks(np.bincount(owners).max())
+        middle = (low + high) / 2
+        found_owners.append(np.tile(owners, 3))
+        found_times += [low, middle, high]
+        owners, low, high = np.tile(owners, 2), np.r_[low, middle], np.r_[middle, high]
+    if not found_owners:
+        return np.empty((len(ends), 0))
+    return as_matrix(np.concatenate(found_owners), np.concatenate(found_times), len(ends))
+
+
+def _rough_panels(
+    columns: Columns, owners: Integers, low: Floats, high: Floats, ends: Floats
+) -> Integers:
+    """The panels whose distance from a polynomial matters to their subject's whole integral."""
+    widths = high - low
+    (open_panels,) = widths.nonzero()
+    if len(open_panels) <= _PANELS_AT_ONCE and len(open_panels) == len(widths):
+        return _is_rough(columns, owners, low, widths, ends).nonzero()[0]
+    parts = np.split(open_panels, range(_PANELS_AT_ONCE, len(open_panels), _PANELS_AT_ONCE))
+    rough = [k[_is_rough(columns, owners[k], low[k], widths[k], ends)] for k in parts if len(k)]
+    return np.concatenate([open_panels[:0], *rough])
+
+
+def _is_rough(
+    columns: Columns, owners: Integers, low: Floats, widths: Floats, ends: Floats
+) -> Booleans:
+    times = low[:, None] + widths[:, None] * _FRACTIONS
+    values = columns(times.ravel(), owners.repeat(_SAMPLES)).reshape(len(owners), _SAMPLES, -1)
+    residuals = abs(_LAST_COEFFICIENTS @ values)
+    if residuals.max() <= _ROUNDING:  # as for a polynomial trend, which is the usual case
+        return np.zeros(len(owners), dtype=bool)
+    allowed = _TOLERANCE * np.ptp(values, axis=1) + _ROUNDING * (1 + abs(values[:, 0]))
+    rough: Booleans = (residuals.max(axis=1) / allowed).max(axis=1) * widths > ends[owners]
+    return rough
