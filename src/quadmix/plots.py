@@ -135,7 +135,7 @@ def survival(
     ax: Axes | None = None,
 ) -> Axes:
     """One subject's probability of no event by the times of `new`, with a band for their own."""
-    discrete = fit.submodels[fit._intake.name(submodel)].family == "bernoulli"
+    discrete = fit.submodels[fit._intake.asked_about(new, submodel)].family == "bernoulli"
     options = {"submodel": submodel, "kind": "survival", "time": time if discrete else None}
     ax, _ = _predicted(
         fit, new, history, time, "probability of no event", ax, level=level, **options

@@ -290,10 +290,11 @@ def test_a_sensitivity_analysis_checks_the_integral_over_time():
     assert refit.n_rows == len(visits) + len(people)
 
 
-def test_a_jump_at_each_subjects_own_time_is_not_passed_off_as_converged():
-    visits, formula = VISITS.merge(PATIENTS), "log_bili ~ I(year > 2 + trt) + (1 | id)"
-    with pytest.warns(qm.ConvergenceWarning, match="smooth function of time"):
-        joint_fit(visits, formula, DEATH, PATIENTS, **CURRENT)
+def test_a_trend_too_quick_for_the_rule_in_time_is_not_passed_off_as_converged():
+    visits, people = trial(1)
+    visits = visits.assign(y=visits["y"] + np.sin(200 * visits["t"]))
+    with pytest.warns(qm.ConvergenceWarning, match="changes too fast"):
+        trial_fit(visits, people, "t + sin(200 * t)")
 
 
 def test_a_weight_of_two_is_a_copy():

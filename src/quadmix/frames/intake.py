@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from .._checks import Floats
+from ..prediction.cohort import table_name
 from ..prediction.intake import ByOutcome, Intake, Needs, unknown_past
 from ..prediction.predictor import Predictor
 from ..prediction.rows import Rows
 from .columns import Table, column_names_of
+from .follow_up import Visits, competitors_of, require_visits_within_follow_up
 from .readers import Reader
 from .trajectories import Trend, trajectory
 
@@ -25,6 +27,16 @@ class FrameIntake(Intake):
             for name, own in self.schema.outcomes.items()
             if own.source is not None and (time := readers[name].time) is not None
         }
+        self.competitors = {name: competitors_of(name, readers) for name in readers}
+
+    def other_outcomes_of(self, data: Any, name: str, history: bool) -> list[str]:
+        if isinstance(data, Rows) or len(self.readers) == 1:
+            return super().other_outcomes_of(data, name, history)
+        available = set(column_names_of(data))
+        needed = {other: reader.columns(history) for other, reader in self.readers.items()}
+        if needed[name] <= available:
+            return []
+        return [other for other, own in needed.items() if own - needed[name] and own <= available]
 
     def may_have_own_breaks(self, name: str) -> bool:
         return self.trends[name].is_irregular
@@ -38,11 +50,19 @@ class FrameIntake(Intake):
     def as_rows(
         self, new: ByOutcome, history: ByOutcome, needs: Needs
     ) -> tuple[dict[str, Rows], dict[str, Rows]]:
+        for name in new:
+            if others := self.competitors[name]:
+                raise ValueError(
+                    f"{name!r} and {' and '.join(map(repr, others))} are competing risks, with the "
+                    "same times and different events. The survival of one alone ignores that the "
+                    "others end follow-up, so it cannot be predicted or simulated; for the "
+                    "probability of no event of any cause, fit one Surv submodel for them all"
+                )
         for data in (*new.values(), *history.values()):
             if isinstance(data, Rows):
                 return super().as_rows(new, history, needs)
         # The visits' times show until when a subject was there.
-        clocks = [self.readers[name].time for name in needs.survival]
+        clocks = [self.readers[name].time for name in needs.survival if self.readers[name].terminal]
         before = {
             name: self._read(name, data, True, Needs(ids=True), clocks)
             for name, data in history.items()
@@ -51,13 +71,19 @@ class FrameIntake(Intake):
         needs = needs._replace(ids=needs.ids or bool(before))
         after = {name: self._read(name, data, False, needs, []) for name, data in new.items()}
         past = {name: table for name, (table, _) in before.items()}
+        visits = [Visits(name, self.readers[name], history[name], past[name]) for name in past]
+        for name, (table, arrays) in before.items():
+            if self.schema.outcomes[name].has_event_times:
+                require_visits_within_follow_up(
+                    name, self.readers[name], table, arrays["time"], visits
+                )
         for name in needs.survival if past else ():
             own, (table, arrays) = self.schema.outcomes[name], after[name]
             from_zero = name in history and history[name] is None
             if own.has_event_times and own.association and not from_zero:
                 arrays["since"] = self._last_visits(name, table, past)
             elif self.lacks_own_history(name, history):
-                raise _unknown_past(name)
+                raise self._unknown_past(name)
         for name, (table, arrays) in (*before.items(), *after.items()):
             if (source := self.schema.outcomes[name].source) is None:
                 continue
@@ -98,27 +124,35 @@ class FrameIntake(Intake):
         return named
 
     def _last_visits(self, name: str, table: Table, past: Mapping[str, Table]) -> Floats:
-        """Whoever came to a visit was free of the event until then; 0 if its own row says more."""
+        """Whoever came to a visit was free of the event until then; 0 if its own row says more.
+
+        That holds only for a terminal event.
+        """
         reader, last = self.readers[name], np.zeros(len(table.rows))
         visited, timed, recorded = np.zeros((3, len(last)), dtype=bool)
         for other, rows in past.items():
-            own, theirs, count = reader.match_rows(table, rows)
+            own, theirs, count = reader.match_rows(table, rows, ("new", table_name(other, True)))
             present = np.bincount(theirs, minlength=count)[own] > 0
             if other == name:
                 recorded = present
-            elif reader.time is not None and reader.time in rows.columns:
+            elif reader.terminal and reader.time is not None and reader.time in rows.columns:
                 latest = np.zeros(count)
                 np.maximum.at(latest, theirs, rows.numbers(reader.time))
                 last, timed = np.maximum(last, latest[own]), timed | present
             else:
                 visited |= present
         if (visited & ~timed & ~recorded).any():
-            raise _unknown_past(name)
+            raise self._unknown_past(name)
         return np.where(recorded, 0.0, last)
 
-
-def _unknown_past(name: str) -> ValueError:
-    return unknown_past(name, "fit its Submodel with time=, the time column of the visits")
+    def _unknown_past(self, name: str) -> ValueError:
+        if self.readers[name].terminal:
+            return unknown_past(
+                name,
+                "for event times, you can also fit its Submodel with time=, the time column of "
+                "the visits",
+            )
+        return unknown_past(name, "with terminal=False a visit does not show that")
 
 
 def _has_rows(data: Any) -> bool:

@@ -10,6 +10,7 @@ from .._checks import Floats, Integers
 from ..likelihood.families import Family
 from ..likelihood.groups import Coded
 from ..prediction.cohort import clusters_of, join_codes
+from ..prediction.spelling import require_one_spelling
 from .columns import Table, column_names_of, read_table
 from .design import read_response
 from .encoder import Encoder
@@ -28,6 +29,8 @@ class Reader:
 
     `effects` are the places of its z columns among the model's, of which `split` are outer, and
     `effect_count` in all. `time` is the column of the time of a row, if it has been named.
+    `terminal` is as in `Submodel`. `competitors` are the submodels whose events rule out this
+    one's; None if that is unknown.
     """
 
     formula: str
@@ -41,10 +44,20 @@ class Reader:
     split: int
     effect_count: int
     time: str | None
+    terminal: bool = True
+    competitors: tuple[str, ...] | None = None
 
     @property
     def id_columns(self) -> list[str]:
         return list(dict.fromkeys(name for level in self.levels for name in level))
+
+    def columns(self, history: bool) -> set[str]:
+        """The columns that new rows, or those of a history, cannot do without, ids aside."""
+        root = parse_formula(self.formula).response.root
+        if history:
+            return {*self.encoder.kinds, *root.columns()}
+        horizon = root.operands[0].columns() if root.operation == "Surv" else ()
+        return {*self.encoder.kinds, *horizon}
 
     def ids(self, table: Table) -> Ids:
         """Inner ids need only differ within an outer cluster."""
@@ -95,8 +108,14 @@ class Reader:
             arrays["groups"], arrays["inner_groups"] = self.ids(table)
         return table, arrays
 
-    def match_rows(self, table: Table, other: Table) -> tuple[Integers, Integers, int]:
-        """The subject of each row of two tables, by id, and the number of subjects."""
+    def match_rows(
+        self, table: Table, other: Table, names: tuple[str, str]
+    ) -> tuple[Integers, Integers, int]:
+        """The subject of each row of two tables, by id, and the number of subjects.
+
+        `names` are what an error calls the tables.
+        """
         each = [clusters_of(*self.ids(own), len(own.rows)) for own in (table, other)]
+        require_one_spelling([(name, own.labels) for name, own in zip(names, each, strict=True)])
         labels, (own_codes, other_codes) = join_codes(each)
         return own_codes, other_codes, len(labels)

@@ -23,9 +23,12 @@ class Submodel:
     time : str, optional
         The time column of that other submodel; the current value needs it. Unless the response is
         ``Surv``, this table has the column too. With loadings it is optional, and tells
-        predictions of survival when each visit was, or in which order the intervals come.
+        when each visit was, or in which order the intervals come.
     source : str, optional
         Which submodel that is, if several have random terms.
+    terminal : bool
+        For a ``Surv`` response, whether visits stop at the event or censoring. If so, a later
+        visit is an error, and in a prediction a visit shows that there was no event until then.
     """
 
     formula: str
@@ -38,3 +41,4 @@ class Submodel:
     source: str | None = None
     zero_formula: str | None = None
     baseline_knots: int | Sequence[float] | None = None
+    terminal: bool = True

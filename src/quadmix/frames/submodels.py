@@ -2,16 +2,23 @@
 
 import itertools
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .._checks import Floats, one_of
+from .._checks import Floats, Integers, flag, one_of
 from ..likelihood.groups import Coded
 from ..likelihood.hazards import TimeRule
 from ..likelihood.schema import qualified
 from ..prediction.rows import Inputs
 from .columns import Table, as_written, column_names_of
+from .follow_up import (
+    Visits,
+    are_competing,
+    refuse_response_as_covariate,
+    require_visits_within_follow_up,
+)
 from .formula import has_random_term
 from .parts import Part, family_of
 from .readers import Reader
@@ -50,6 +57,8 @@ class Assembly:
         for part in self.parts.values():
             if part is not self.first:
                 self._check_ids(part)
+        for part in self.parts.values():
+            self._check_follow_up(part)
         rules = {name: self._time_rule(part) for name, part in self.parts.items()}
         self.rules = {name: rule for name, rule in rules.items() if rule is not None}
 
@@ -95,6 +104,8 @@ class Assembly:
             split=self.split,
             effect_count=len(self.effect_names),
             time=part.submodel.time,
+            terminal=flag("terminal", part.submodel.terminal),
+            competitors=(),
         )
 
     def _tie(self, name: str, own: Submodel) -> Part:
@@ -131,9 +142,13 @@ class Assembly:
         needed = [each for each in trend.covariates if each in available]
         return needed if family_of(own).support == "events" else [*needed, own.time]
 
+    def _match_rows(self, part: Part, other: Part) -> tuple[Integers, Integers, int]:
+        names = repr(part.name), repr(other.name)
+        return self.readers[part.name].match_rows(part.design.table, other.design.table, names)
+
     def _check_ids(self, part: Part) -> None:
         table = part.design.table
-        own, theirs, count = self.readers[part.name].match_rows(table, self.first.design.table)
+        own, theirs, count = self._match_rows(part, self.first)
         tally, visits = (np.bincount(codes, minlength=count) for codes in (own, theirs))
         if not visits[own].any():
             raise ValueError(
@@ -150,6 +165,33 @@ class Assembly:
                 f"{part.name!r} must have one row for each subject, but rows {one} and {other} "
                 "have the same id"
             )
+
+    def _check_follow_up(self, part: Part) -> None:
+        """Check a survival submodel against the others, and note those that it competes with."""
+        name, reader, times = part.name, self.readers[part.name], part.design.response.times
+        if times is None:
+            if not reader.terminal:
+                raise ValueError(f"terminal=False belongs to a Surv response, which {name!r} lacks")
+            return
+        refuse_response_as_covariate(part.formula, reader.encoder.kinds, "its own formula")
+        if name in self.trends:
+            place = f"{self.sources[name]!r}, whose current value is in that hazard"
+            refuse_response_as_covariate(part.formula, self.trends[name].covariates, place)
+        others = [other for other in self.parts.values() if other is not part]
+        visits = (
+            Visits(each.name, self.readers[each.name], each.submodel.data, each.design.table)
+            for each in others
+        )
+        require_visits_within_follow_up(name, reader, part.design.table, times, visits)
+        competitors = tuple(
+            other.name
+            for other in others
+            if (other_times := other.design.response.times) is not None
+            and are_competing(
+                self._match_rows(part, other)[:2], (times, other_times), (part.y, other.y)
+            )
+        )
+        self.readers[name] = replace(reader, competitors=competitors)
 
     def _time_rule(self, part: Part) -> TimeRule | None:
         source, times = self.sources.get(part.name), part.design.response.times

@@ -104,7 +104,7 @@ def trajectory(trend: Trend, table: Table, visits: Table | None) -> Trajectory:
     names, everyone = trend.covariates, np.arange(len(table.rows))
     columns = {name: table.columns[name].take(everyone) for name in names if name in table.columns}
     if names and visits is not None:
-        own, theirs, count = source.match_rows(table, visits)
+        own, theirs, count = source.match_rows(table, visits, ("a table", "that of the visits"))
         a_visit = np.full(count, -1)
         a_visit[theirs] = np.arange(len(theirs))
         seen = a_visit[own] >= 0

@@ -24,6 +24,7 @@ from ..quadrature.mixing import Component
 from ..quadrature.schemes import Options
 from .predictor import Predictor, unit_coefficients
 from .rows import Current, Inputs, Rows, add_current_value, over_time, read_rows
+from .spelling import require_one_spelling
 
 OPTIONS = Options(None, True, 1e-7)
 Observed = list[tuple[str, Inputs, Integers]]  # by outcome: sorted rows, and each cluster's start
@@ -175,8 +176,15 @@ def gather_cohort(
         labels = tables[0].sources if apart else tables[0].sources[:1]
         firsts = np.arange(len(labels) + 1) if nested else None
     else:
-        labels, firsts = _number_by_id(tables, ids, nested)
+        labels, firsts = _number_by_id(tables, ids, nested, len(new))
     return Cohort(schema, rules, labels, firsts, tables[: len(new)], tables[len(new) :])
+
+
+def table_name(outcome: str, history: bool) -> str:
+    """What an error calls a table of a prediction."""
+    return ("the history" if history else "new") + (
+        f" of {outcome!r}" if outcome and history else ""
+    )
 
 
 def clusters_of(outer: Any, inner: Any, rows: int) -> Clusters:
@@ -190,13 +198,20 @@ def join_codes(each: Sequence[Clusters]) -> tuple[NDArray[Any], list[Integers]]:
 
 
 def _number_by_id(
-    tables: Sequence[Subjects], ids: Sequence[tuple[Any, Any]], nested: bool
+    tables: Sequence[Subjects], ids: Sequence[tuple[Any, Any]], nested: bool, new: int
 ) -> tuple[NDArray[Any], Integers | None]:
+    """The first `new` tables are asked about, and the rest are their history."""
     if any(outer is None or (inner is None) == nested for outer, inner in ids):
         needed = "groups and inner_groups" if nested else "groups, and no inner_groups"
         raise ValueError(f"if any rows have ids, then all must have {needed}")
     pairs = zip(ids, tables, strict=True)
-    labels, codes = join_codes([clusters_of(*own, len(each.sources)) for own, each in pairs])
+    clusters = [clusters_of(*own, len(each.sources)) for own, each in pairs]
+    named = [
+        (table_name(each.name, history=k >= new), own.labels)
+        for k, (each, own) in enumerate(zip(tables, clusters, strict=True))
+    ]
+    require_one_spelling(named[:new], named[new:])
+    labels, codes = join_codes(clusters)
     for each, own_codes in zip(tables, codes, strict=True):
         each.clusters = own_codes
     if not nested:

@@ -150,7 +150,7 @@ class Fit(Inference):
         tail, predictor, threads = tail_of(level), self._predictor, worker_count(workers)
         draws, source = whole_number("draws", draws, _MOST_DRAWS), generator(rng)
         responses = one_of("of", of, ("estimate", "cluster", "response")) == "response"
-        if responses and self._intake.kind(self._intake.name(submodel), kind) != "mean":
+        if responses and self._intake.kind(self._intake.asked_about(new, submodel), kind) != "mean":
             raise ValueError("of='response' needs kind='mean'; simulate draws any response")
         request = self._intake.request(new, history, submodel, kind, time, trials=responses)
 
@@ -204,7 +204,8 @@ class Fit(Inference):
         self, data: Any, *, tol: float | None = None, workers: int | None = None
     ) -> Loglik:
         """The log-likelihood of new clusters at the estimates. `data` is like a history."""
-        options, cohort = check_options("auto", True, tol), self._intake.gather({}, data, Needs())
+        options, tables = check_options("auto", True, tol), self._intake.by_outcome(data, "data")
+        cohort = self._intake.gather({}, tables, Needs())
         found = cohort.integrals(self._predictor, options, worker_count(workers), False)
         return Loglik(float(found.values.sum()), float(found.errors.sum()), cohort.labels, found)
 

@@ -101,15 +101,49 @@ class Intake:
     def kind(self, name: str, kind: str | None) -> str:
         if kind is None:
             return next(iter(self.askers[name]))
+        if isinstance(kind, str) and kind not in self.askers[name]:
+            for other in (other for other, kinds in self.askers.items() if kind in kinds):
+                raise ValueError(
+                    f"{name!r} has no kind={kind!r}, but {other!r} has; pass submodel={other!r}"
+                )
         family = self.schema.outcomes[name].family
         return one_of(f"kind, for the {family.name} family,", kind, self.askers[name])
+
+    def asked_about(self, new: Any, submodel: str | None) -> str:
+        """The outcome that new rows are for, unless they show that `submodel` was forgotten."""
+        name = self.name(submodel)
+        if submodel is None and (meant := self.other_outcomes_of(new, name, history=False)):
+            raise _other_outcome("new", name, meant, f"submodel={meant[0]!r}")
+        return name
+
+    def other_outcomes_of(self, data: Any, name: str, history: bool) -> list[str]:
+        """If these cannot be the rows of one outcome, the others whose rows they could be."""
+        if not isinstance(data, Rows):
+            return []
+        outcomes = self.schema.outcomes
+        if data.current is not None:
+            return [other for other, own in outcomes.items() if own.source is not None]
+        timed = data.time is not None and not history and "survival" not in self.askers[name]
+        if (timed and data.z is None) or (
+            data.since is not None and not outcomes[name].has_event_times
+        ):
+            return [
+                other
+                for other, kinds in self.askers.items()
+                if "survival" in kinds and other != name
+            ]
+        return []
 
     def by_outcome(self, data: Any, argument: str) -> ByOutcome:
         """A dict of tables as it is; anything else as the rows of the main outcome."""
         if data is None:
             return {}
         if isinstance(data, Rows) or not is_by_outcome(data):
-            return {self.name(None): data}
+            name = self.name(None)
+            if meant := self.other_outcomes_of(data, name, history=argument != "new"):
+                remedy = f"a dict by submodel, such as {{{meant[0]!r}: rows}}"
+                raise _other_outcome(argument, name, meant, remedy)
+            return {name: data}
         if not data.keys() <= self.askers.keys():
             raise ValueError(
                 f"the tables of {argument} are named {list(data)}, but the outcomes are "
@@ -153,7 +187,7 @@ class Intake:
         time: str | None,
         trials: bool = False,
     ) -> Request:
-        name = self.name(submodel)
+        name = self.asked_about(new, submodel)
         kind = self.kind(name, kind)
         asker = self.askers[name][kind]
         if time is not None and asker is not DiscreteSurvival:
@@ -179,7 +213,7 @@ class Intake:
             raise ValueError("time= names a column, but Rows hold their own time; leave it out")
         for name in needs.survival:
             if self.lacks_own_history(name, history) and before and new[name].since is None:
-                raise unknown_past(name, "give the rows since=")
+                raise unknown_past(name, "for event times, you can also give the rows since=")
         return new, before
 
     def lacks_own_history(self, name: str, history: ByOutcome) -> bool:
@@ -193,9 +227,16 @@ class Intake:
         return values
 
 
-def unknown_past(name: str, for_event_times: str) -> ValueError:
+def _other_outcome(argument: str, name: str, meant: list[str], remedy: str) -> ValueError:
+    return ValueError(
+        f"the rows of {argument} are taken for those of the submodel {name!r} by default, but "
+        f"they have what {' or '.join(map(repr, meant))} needs instead; pass {remedy}"
+    )
+
+
+def unknown_past(name: str, advice: str) -> ValueError:
     return ValueError(
         "survival depends on how long a subject is known to have been free of the event: put its "
-        f"rows of {name!r} so far in the history, or {name!r}: None there for a start at 0; for "
-        f"event times, you can also {for_event_times}"
+        f"rows of {name!r} so far in the history, or {name!r}: None there for a start at 0; "
+        f"{advice}"
     )
