@@ -168,6 +168,23 @@ def test_rows_with_a_history_and_with_stated_breaks():
         own.fit.predict(qm.Rows([1, 0], offset=0, breaks=[1.0]))
 
 
+def test_a_covariate_that_the_function_of_rows_switches():
+    own = study(JUMP)
+    visits = own.visits.assign(s=own.visits["s"] > 2).astype({"s": float})
+    options = {"family": "weibull", "association": "current_value", "time": "t"}
+    people = own.people.drop(columns="s")
+    fit = joint_fit(visits, "y ~ t + s + (1 | id)", "Surv(end, died) ~ 1", people, **options)
+    event, beta = fit.submodels["event"], [*fit.submodels["outcome"].coef.values()]
+
+    def log_hazard(t):
+        current = own.rows(t, 2.97).x @ beta
+        return event.coef["Intercept"] + log_baseline(event, t, []) + event.alpha * current
+
+    rows = qm.Rows([1], time=3.0, current=lambda t, _: own.rows(t, 2.97))
+    found = fit.predict(rows, submodel="event", effects="zero")
+    assert found == pytest.approx([np.exp(log_survival(log_hazard, 3, [2.97]))], abs=1e-6)
+
+
 def test_a_function_that_never_settles_is_refused():
     own, rng = study(JUMP), np.random.default_rng(0)
     rows = qm.Rows([1], time=3.0, current=lambda t, _: own.rows(t, rng.uniform(0, 3, len(t))))

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._checks import Floats
 from ..prediction.cohort import table_name
-from ..prediction.intake import ByOutcome, Intake, Needs, unknown_past
+from ..prediction.intake import FINE_SEARCH, ByOutcome, Intake, Needs, unknown_past
 from ..prediction.predictor import Predictor
 from ..prediction.rows import Rows
 from .columns import Table, column_names_of
@@ -27,6 +27,12 @@ class FrameIntake(Intake):
             for name, own in self.schema.outcomes.items()
             if own.source is not None and (time := readers[name].time) is not None
         }
+        # A formula that is smooth in time and uses nothing else leaves nothing to search for.
+        self.searched = {
+            name: FINE_SEARCH if trend.is_irregular else 1
+            for name, trend in self.trends.items()
+            if name in self.rules and (trend.covariates or trend.thresholds)
+        }
         self.competitors = {name: competitors_of(name, readers) for name in readers}
 
     def other_outcomes_of(self, data: Any, name: str, history: bool) -> list[str]:
@@ -37,9 +43,6 @@ class FrameIntake(Intake):
         if needed[name] <= available:
             return []
         return [other for other, own in needed.items() if own - needed[name] and own <= available]
-
-    def may_have_own_breaks(self, name: str) -> bool:
-        return self.trends[name].is_irregular
 
     def as_response(self, name: str, draws: Floats) -> Any:
         return self.readers[name].coding.decode(draws, self.readers[name].family)
@@ -71,9 +74,9 @@ class FrameIntake(Intake):
         needs = needs._replace(ids=needs.ids or bool(before))
         after = {name: self._read(name, data, False, needs, []) for name, data in new.items()}
         past = {name: table for name, (table, _) in before.items()}
-        visits = [Visits(name, self.readers[name], history[name], past[name]) for name in past]
         for name, (table, arrays) in before.items():
             if self.schema.outcomes[name].has_event_times:
+                visits = (Visits(own, self.readers[own], history[own], past[own]) for own in past)
                 require_visits_within_follow_up(
                     name, self.readers[name], table, arrays["time"], visits
                 )
@@ -88,7 +91,7 @@ class FrameIntake(Intake):
             if (source := self.schema.outcomes[name].source) is None:
                 continue
             current = arrays["current"] = trajectory(self.trends[name], table, past.get(source))
-            if name in self.rules:
+            if name in self.searched:
                 ends = np.maximum(arrays["time"], arrays.get("since", 0.0))
                 arrays["breaks"] = current.breaks(ends, self.rules[name])
         return (

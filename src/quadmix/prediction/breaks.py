@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .._checks import Booleans, Floats, Integers
+from .._checks import Floats, Integers
 from ..likelihood.hazards import panels
 
 MAX_BREAKS = 1000  # for one subject
@@ -17,6 +17,7 @@ _SAMPLES = 17
 _ANGLES = np.linspace(0, np.pi, _SAMPLES)
 # Chebyshev points, moved a little inwards so that a jump at the end of a panel is not seen in it.
 _FRACTIONS = 0.5 - (0.5 - 1e-9) * np.cos(_ANGLES)
+_SHARES_OF_ENDS = np.array([1 - _FRACTIONS, _FRACTIONS])
 # The matrix that gives the last three Chebyshev coefficients from the values at those points.
 _LAST_COEFFICIENTS = np.linalg.inv(np.cos(np.outer(_ANGLES, np.arange(_SAMPLES))))[-3:]
 _TOLERANCE, _ROUNDING = 1e-7, 1e-12
@@ -74,23 +75,17 @@ def _rough_panels(
     columns: Columns, owners: Integers, low: Floats, high: Floats, ends: Floats
 ) -> Integers:
     """The panels whose distance from a polynomial matters to their subject's whole integral."""
-    widths = high - low
-    (open_panels,) = widths.nonzero()
-    if len(open_panels) <= _PANELS_AT_ONCE and len(open_panels) == len(widths):
-        return _is_rough(columns, owners, low, widths, ends).nonzero()[0]
-    parts = np.split(open_panels, range(_PANELS_AT_ONCE, len(open_panels), _PANELS_AT_ONCE))
-    rough = [k[_is_rough(columns, owners[k], low[k], widths[k], ends)] for k in parts if len(k)]
-    return np.concatenate([open_panels[:0], *rough])
-
-
-def _is_rough(
-    columns: Columns, owners: Integers, low: Floats, widths: Floats, ends: Floats
-) -> Booleans:
-    times = low[:, None] + widths[:, None] * _FRACTIONS
+    if len(owners) > _PANELS_AT_ONCE:
+        parts = np.array_split(np.arange(len(owners)), 1 + len(owners) // _PANELS_AT_ONCE)
+        return np.concatenate(
+            [k[_rough_panels(columns, owners[k], low[k], high[k], ends)] for k in parts]
+        )
+    # An empty panel at 0 must still be sampled at times that have a logarithm.
+    times = np.array([low, high + 1e-280]).T.dot(_SHARES_OF_ENDS)
     values = columns(times.ravel(), owners.repeat(_SAMPLES)).reshape(len(owners), _SAMPLES, -1)
-    residuals = abs(_LAST_COEFFICIENTS @ values)
-    if residuals.max() <= _ROUNDING:  # as for a polynomial trend, which is the usual case
-        return np.zeros(len(owners), dtype=bool)
+    residuals = _LAST_COEFFICIENTS @ values
+    if np.vdot(residuals, residuals) <= _ROUNDING**2:  # as for a polynomial, the usual trend
+        return owners[:0]
     allowed = _TOLERANCE * np.ptp(values, axis=1) + _ROUNDING * (1 + abs(values[:, 0]))
-    rough: Booleans = (residuals.max(axis=1) / allowed).max(axis=1) * widths > ends[owners]
-    return rough
+    excess = (abs(residuals).max(axis=1) / allowed).max(axis=1)
+    return np.flatnonzero(excess * (high - low) > ends[owners])

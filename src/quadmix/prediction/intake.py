@@ -18,7 +18,7 @@ from .survival import DiscreteSurvival, Survival, set_landmarks
 
 BLOCK_ROWS = 2**14  # worked on at a time, which bounds the memory and stays in cache
 # The pieces into which time is cut to search a function that may jump and soon jump back.
-_FINE_SEARCH = 128
+FINE_SEARCH = 128
 
 Asker = Callable[[Cohort, Subjects], Question]
 ByOutcome = dict[str, Any]
@@ -87,6 +87,10 @@ class Intake:
             name: own.time_rule.for_shape(predictor.dispersions[name])
             for name, own in outcomes.items()
             if own.time_rule is not None and not own.has_closed_form
+        }
+        # The hazards whose `Rows.current` is searched for breaks, each in so many pieces.
+        self.searched = {
+            name: FINE_SEARCH for name in self.rules if outcomes[name].source is not None
         }
 
     def name(self, submodel: str | None) -> str:
@@ -157,7 +161,7 @@ class Intake:
             raise ValueError("the data have no rows")
         cohort = gather_cohort(self.schema, self.rules, after, before, not (before or needs.ids))
         for each in (*cohort.new, *cohort.history):
-            if each.current is not None and each.inputs.breaks is None and each.name in self.rules:
+            if each.inputs.breaks is None and each.name in self.searched:
                 each.inputs.breaks = self._search_for_breaks(each)
         return cohort
 
@@ -166,17 +170,13 @@ class Intake:
         name, ends, since = subjects.name, subjects.inputs.time, subjects.inputs.start
         assert ends is not None
         assert subjects.current is not None
-        return find_breaks(
-            partial(current_columns, self.schema, name, subjects.current),
-            ends if since is None else np.maximum(ends, since),
-            self.rules[name].breaks,
-            None,
-            _FINE_SEARCH if self.may_have_own_breaks(name) else 1,
-        )
-
-    def may_have_own_breaks(self, name: str) -> bool:
-        """Whether a current value may jump or bend at times that its hazard's rule lacks."""
-        return True
+        columns = partial(current_columns, self.schema, name, subjects.current)
+        ends, shared = ends if since is None else np.maximum(ends, since), self.rules[name].breaks
+        if (pieces := self.searched[name]) == 1:
+            return find_breaks(columns, ends, shared, None)
+        # What is smooth on each short piece may not be so on the long panels that are left.
+        found = find_breaks(columns, ends, shared, None, pieces)
+        return np.hstack([found, find_breaks(columns, ends, shared, found)])
 
     def request(
         self,

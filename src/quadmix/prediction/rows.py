@@ -43,8 +43,8 @@ class Rows:
         `Rows` at those times, for those rows of these.
     breaks : array_like of shape (rows, k), optional
         For a survival outcome, all the times at which each row's `current` jumps or bends, with
-        zeros as padding. Without them `current` is searched for such times; ``()`` says that
-        there are none.
+        zeros as padding. Without them `current` is searched for such times, unless the formula
+        shows that there are none; ``()`` says the same.
     """
 
     x: ArrayLike
