@@ -86,10 +86,11 @@ def joint(rows, family, association):
     times = rng.exponential(np.exp(-0.5 * level))
     events = pd.DataFrame({"id": level.index, "until": np.minimum(times, 2), "died": times < 2})
     formula = "died ~ 1" if family == "bernoulli" else "Surv(until, died) ~ 1"
-    time = "t" if association == "current_value" else None
+    # The visits were drawn without regard to the events, and so go on after them.
+    options = {"time": "t", "terminal": False} if association == "current_value" else {}
     submodels = {
         "outcome": qm.Submodel("y ~ t + (1 + t | id)", visits, family="gaussian"),
-        "event": qm.Submodel(formula, events, family=family, association=association, time=time),
+        "event": qm.Submodel(formula, events, family=family, association=association, **options),
     }
     return partial(qm.fit_joint, submodels, workers=1)
 
