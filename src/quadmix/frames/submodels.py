@@ -2,22 +2,29 @@
 
 import itertools
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .._checks import Floats, one_of
+from .._checks import Floats, Integers, flag, one_of
 from ..likelihood.groups import Coded
 from ..likelihood.hazards import TimeRule
 from ..likelihood.schema import qualified
 from ..prediction.rows import Inputs
 from .columns import Table, as_written, column_names_of
+from .follow_up import (
+    Visits,
+    are_competing,
+    refuse_response_as_covariate,
+    require_visits_within_follow_up,
+)
 from .formula import has_random_term
 from .parts import Part, family_of
 from .readers import Reader
 from .recipes import ModelRecipe, OutcomeRecipe
 from .specification import Submodel
-from .trajectories import covariates_of, kinks, trajectory
+from .trajectories import Trend, trajectory
 from .variables import States
 
 _PANEL_NODES = 10  # between two knots, where one panel over all of time has more
@@ -42,6 +49,7 @@ class Assembly:
         self.first = next(iter(self.direct.values()))
         self.readers: dict[str, Reader] = {}
         self.sources: dict[str, str] = {}
+        self.trends: dict[str, Trend] = {}
         self._place_effects(list(self.direct.values()))
         self.parts = {
             name: self.direct.get(name) or self._tie(name, each) for name, each in submodels.items()
@@ -49,6 +57,8 @@ class Assembly:
         for part in self.parts.values():
             if part is not self.first:
                 self._check_ids(part)
+        for part in self.parts.values():
+            self._check_follow_up(part)
         rules = {name: self._time_rule(part) for name, part in self.parts.items()}
         self.rules = {name: rule for name, rule in rules.items() if rule is not None}
 
@@ -94,6 +104,8 @@ class Assembly:
             split=self.split,
             effect_count=len(self.effect_names),
             time=part.submodel.time,
+            terminal=flag("terminal", part.submodel.terminal),
+            competitors=(),
         )
 
     def _tie(self, name: str, own: Submodel) -> Part:
@@ -126,12 +138,17 @@ class Assembly:
                 f"{source!r}: one of {list(reader.encoder.kinds)}"
             )
         available = column_names_of(own.data)
-        needed = [each for each in covariates_of(reader, own.time) if each in available]
+        trend = self.trends[name] = Trend(reader, own.time)
+        needed = [each for each in trend.covariates if each in available]
         return needed if family_of(own).support == "events" else [*needed, own.time]
+
+    def _match_rows(self, part: Part, other: Part) -> tuple[Integers, Integers, int]:
+        names = repr(part.name), repr(other.name)
+        return self.readers[part.name].match_rows(part.design.table, other.design.table, names)
 
     def _check_ids(self, part: Part) -> None:
         table = part.design.table
-        own, theirs, count = self.readers[part.name].match_rows(table, self.first.design.table)
+        own, theirs, count = self._match_rows(part, self.first)
         tally, visits = (np.bincount(codes, minlength=count) for codes in (own, theirs))
         if not visits[own].any():
             raise ValueError(
@@ -149,18 +166,48 @@ class Assembly:
                 "have the same id"
             )
 
+    def _check_follow_up(self, part: Part) -> None:
+        """Check a survival submodel against the others, and note those that it competes with."""
+        name, reader, times = part.name, self.readers[part.name], part.design.response.times
+        if times is None:
+            if not reader.terminal:
+                raise ValueError(f"terminal=False belongs to a Surv response, which {name!r} lacks")
+            return
+        refuse_response_as_covariate(part.formula, reader.encoder.kinds, "its own formula")
+        if name in self.trends:
+            place = f"{self.sources[name]!r}, whose current value is in that hazard"
+            refuse_response_as_covariate(part.formula, self.trends[name].covariates, place)
+        others = [other for other in self.parts.values() if other is not part]
+        visits = (
+            Visits(each.name, self.readers[each.name], each.submodel.data, each.design.table)
+            for each in others
+        )
+        require_visits_within_follow_up(name, reader, part.design.table, times, visits)
+        competitors = tuple(
+            other.name
+            for other in others
+            if (other_times := other.design.response.times) is not None
+            and are_competing(
+                self._match_rows(part, other)[:2], (times, other_times), (part.y, other.y)
+            )
+        )
+        self.readers[name] = replace(reader, competitors=competitors)
+
     def _time_rule(self, part: Part) -> TimeRule | None:
         source, times = self.sources.get(part.name), part.design.response.times
         if times is None or not (part.knots or source):
             return None
-        breaks = set(part.knots)
-        if source is not None and (time := part.submodel.time) is not None:
-            last = max(times.max(), self.parts[source].design.table.numbers(time).max())
-            breaks |= kinks(self.readers[source], time, last)
+        breaks, last = set(part.knots), 0.0
+        if source is not None:
+            trend = self.trends[part.name]
+            last = float(
+                max(times.max(), self.parts[source].design.table.numbers(trend.time).max())
+            )
+            breaks.update(trend.shared_breaks(last).tolist())
         if not breaks:
-            return TimeRule()
+            return TimeRule(searched=last)
         power = 1.0 if part.knots else TimeRule.power
-        return TimeRule(_PANEL_NODES, power, tuple(sorted(breaks)), part.knots)
+        return TimeRule(_PANEL_NODES, power, tuple(sorted(breaks)), part.knots, last)
 
     def recipe(self) -> ModelRecipe:
         recipes = {name: self.outcome_recipe(part) for name, part in self.parts.items()}
@@ -178,14 +225,17 @@ class Assembly:
         trials, time, current = design.response.trials, design.response.times, None
         if trials is None and "trials" in part.family.options:
             trials = np.ones(len(part.y))
-        if (source := self.sources.get(part.name)) is not None and reader.time is not None:
-            visits = self.parts[source].design.table
-            current = source, trajectory(self.readers[source], reader.time, design.table, visits)
+        inputs = Inputs(design.x, design.z, part.y, trials, design.offset, design.zero_x, time)
+        if (source := self.sources.get(part.name)) is not None:
+            trend, visits = self.trends[part.name], self.parts[source].design.table
+            current = source, trajectory(trend, design.table, visits)
             if time is None:
-                time = design.table.numbers(reader.time)
+                inputs.time = design.table.numbers(trend.time)
+            else:
+                inputs.breaks = current[1].breaks(time, self.rules[part.name])
         return OutcomeRecipe(
             reader=reader,
-            inputs=Inputs(design.x, design.z, part.y, trials, design.offset, design.zero_x, time),
+            inputs=inputs,
             ids=reader.ids(design.table),
             x_names=design.x_names,
             z_names=["Intercept"] if association == "loadings" else self.effect_names,
