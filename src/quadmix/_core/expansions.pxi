@@ -15,7 +15,9 @@ cdef void expand_block(Worker* worker, Rows* rows, Py_ssize_t first, int count) 
     cdef double* out
     cdef Py_ssize_t i, begin, size
     for i from 0 <= i < rows.count by LANES:  # a convex row gets no weight
-        store(weights + i, keep(first_lanes(rows.count - i), at_least(-load(weights + i), splat(0.0))))
+        store(
+            weights + i, keep(first_lanes(rows.count - i), at_least(-load(weights + i), splat(0.0)))
+        )
 
     for k in range(asked.effect_count):
         combine_columns(rows, effect, 0, asked.effects + k * columns + block.first_column, 1)

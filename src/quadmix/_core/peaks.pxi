@@ -111,6 +111,20 @@ cdef void climb(Worker* worker, Search* searches, Py_ssize_t first, int count) n
         climb_of(worker, searches, first, count, q)
 
 
+cdef bint adds_no_mass(const Search* peak, const Search* rival, int q) noexcept nogil:
+    """Whether a second search came back to the first one's mode, or ended far below it."""
+    cdef double[MAX_SQUARE] root
+    cdef double[MAX_EFFECTS] gap, standardised
+    cdef int k
+    invert(peak.scale, root, q)
+    for k in range(q):
+        gap[k] = rival.mode[k] - peak.mode[k]
+    multiply(root, gap, standardised, q)
+    return rival.progress == FOUND and (
+        rival.value < peak.value - 100.0 or inner_product(standardised, standardised, q) < 0.01
+    )
+
+
 cdef void look_for_rival(
     Worker* worker, Py_ssize_t cluster, Search* peak, Probe* probe
 ) noexcept nogil:
@@ -129,7 +143,11 @@ cdef void look_for_rival(
     if probe.shape == RISING:
         begin_search(rival, probe.rival, settings.q)
         climb(worker, rival, cluster, 1)
-        choose_peak(peak, rival, settings.method == AUTOMATIC, settings.q)
+        # Very informative rows leave ripples far down the slopes, and a grid over all is huge.
+        if probe.rival_value < peak.value - 200.0 and adds_no_mass(peak, rival, settings.q):
+            probe.shape = DECLINING
+        else:
+            choose_peak(peak, rival, settings.method == AUTOMATIC, settings.q)
 
 
 cdef void find_peaks(Worker* worker, Py_ssize_t first, int count) noexcept nogil:

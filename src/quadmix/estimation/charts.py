@@ -36,6 +36,11 @@ class Chart:
         basis = restrictions.basis(calculus.full_jacobian(vector, metric))
         return cls(calculus, metric, restrictions, basis)
 
+    def without_factor(self) -> "Chart":
+        """The chart in which the covariance of the effects stays as it is."""
+        moves_factor = self.basis[self.calculus.vector.first_factor :].any(axis=0)
+        return replace(self, basis=self.basis[:, ~moves_factor])
+
     def coefficients(self, vector: Floats) -> Floats:
         """An array (orthonormal columns, 1 + effects)."""
         return self.metric @ self.calculus.layout.coefficients(self.calculus.vector.values(vector))

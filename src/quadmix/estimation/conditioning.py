@@ -1,7 +1,7 @@
 """Centre, scale and orthogonalise the design, so that a fit does not depend on its units."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +10,6 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from .._checks import Floats
 from ..likelihood.likelihood import Likelihood
-from ..likelihood.outcomes import Outcome
-from ..likelihood.schema import qualified
 from ..quadrature.schemes import SPARE
 from .samples import Kept, Sample
 
@@ -115,36 +113,15 @@ def triangular_root(matrix: Floats, sizes: Floats) -> Floats:
     return np.triu(basis @ matrix)
 
 
-def require_independent(
-    matrix: Floats, sizes: Floats, names: Sequence[str], what: str, constant: bool = False
-) -> Floats:
-    """The triangular root of some columns, or an error that names one that is redundant."""
+def require_independent(matrix: Floats, sizes: Floats, names: Sequence[str]) -> Floats:
+    """The triangular root of the effects' columns, or an error that names one that is redundant."""
     root = triangular_root(matrix, sizes)
     for k in np.flatnonzero(root.diagonal() == 0).tolist():
         earlier = root[:k, :k]
         weights = abs(np.linalg.solve(earlier, root[:k, k])) * np.linalg.norm(earlier, axis=0)
         others = [repr(names[j]) for j in range(k) if weights[j] > 1e-6 * weights.max()]
-        others += ["the thresholds, which act as an intercept"] * constant
         problem = f"is collinear with {', '.join(others)}" if others else "is 0 in every row"
         raise ValueError(
-            f"the {what} column {names[k]!r} {problem}, so it cannot be estimated; remove it"
+            f"the random-effect column {names[k]!r} {problem}, so it cannot be estimated; remove it"
         )
     return root
-
-
-def check_fixed_effects(
-    name: str, outcome: Outcome, conditioned: Conditioned, held: Collection[str]
-) -> None:
-    own = outcome.schema
-    for role, labels, pattern in (("x", own.x_names, "{}"), ("zero", own.zero_names, "zero[{}]")):
-        names = [qualified(name, pattern.format(label)) for label in labels]
-        free = [k for k, each in enumerate(names) if each not in held]
-        if places := [outcome.places[role][k] for k in free]:
-            rows = conditioned.root[: outcome.spans[1]] if role == "x" else conditioned.root
-            require_independent(
-                rows[:, places],
-                conditioned.sizes[places],
-                [names[k] for k in free],
-                "fixed-effect",
-                constant=bool(own.categories),
-            )

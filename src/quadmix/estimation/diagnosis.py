@@ -7,13 +7,13 @@ import numpy as np
 from .._checks import Booleans, Floats
 from ..likelihood.likelihood import Likelihood
 from .estimator import Estimator, Maximum
-from .limits import left_open
 from .optimiser import Ending
 
 _FLAT = 1e-4  # a curvature that gives a standard error of 100 in the linear predictor
 _MERE_TURN = 1e-3  # a move that changes the model by a smaller share says nothing about it
 _LINEAR_ROLES = ("coef", "zero_coef", "thresholds")
 _MOST_NAMED = 8
+_MOST_PRECISION = 2e13  # the information is rounded by about this times 1e-16
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Diagnosis:
     def __init__(self, estimator: Estimator, maximum: Maximum) -> None:
         self.estimator, self.quantities = estimator, estimator.quantities
         self.chart, self.pinned, self.summit = maximum.chart, maximum.pinned, maximum.summit
+        self.asymptotes, self.precision = maximum.asymptotes, maximum.precision
         self.point, self.shape = self.summit.point, self.summit.shape
         self.vector = self.point.vector
         # Short of the very top, a curvature is known only to about the size of the slopes.
@@ -45,12 +46,18 @@ class Diagnosis:
         converged = ending is Ending.CONVERGED
         level = converged or self.shape.decrement < 0.01 * self.estimator.scale
         loose = self._loose_quantities() if level else []
-        limits = self.pinned + self._limits_among(loose)
+        limits = self._at_limits(loose)
         rest = tuple(k for k in loose if k not in limits)
         inaccurate = self.point.error > tol * self.estimator.scale
         problem = None
         if rest or inaccurate or not converged:
             problem = self._exact_fit() or self._separation(rest) or self._other_problem(rest)
+        elif self.precision > _MOST_PRECISION:
+            problem = (
+                f"the rows show each cluster's effects to {self.precision**-0.5:.0e} of their SD, "
+                "so rounding spoils the standard errors; take the effects as observed, or allow "
+                "for more noise in the rows"
+            )
         return Verdict(problem, limits, rest)
 
     def _names(self, indices: tuple[int, ...] | list[int]) -> str:
@@ -59,13 +66,28 @@ class Diagnosis:
         return ", ".join(names[:_MOST_NAMED]) + more
 
     def _runaway(self) -> Verdict:
-        only_factor = self.vector.copy()
-        only_factor[: self.quantities.vector.first_factor] = 0
-        moved = self._moved_by(only_factor)
+        flat, layout = self.quantities.vector, self.chart.calculus.layout
+        random = self.chart.coefficients(self.vector)[:, 1:]
+        spreads = {
+            name: float(np.linalg.norm(random[first:][: layout.outcomes[name].spans[-1]]))
+            for name, first in layout.first_columns.items()
+        }
+        widest = max(spreads, key=spreads.__getitem__)
+        direct = (
+            spreads[name] for name, own in flat.schema.outcomes.items() if not own.association
+        )
+        culprits, whose = slice(flat.first_factor, None), ""
+        remedy = "remove an effect, or hold its SD"
+        if max(direct) < 0.2 * spreads[widest]:  # the effects themselves are of a modest size
+            culprits, whose = flat.entries[widest, "loadings"], f" of {widest!r}"
+            remedy = "simplify the association, or hold it"
+        move = np.zeros(len(self.vector))
+        move[culprits] = self.vector[culprits]
+        moved = self._moved_by(move)
         problem = (
             f"separation by cluster: {self._names(moved)} grew until the random effects predict "
-            "the responses almost perfectly, so the likelihood has no maximum within reach; "
-            "remove an effect, or hold its SD with fixed="
+            f"the responses{whose} almost perfectly, so the likelihood has no maximum within "
+            f"reach; {remedy} with fixed="
         )
         return Verdict(problem, self.pinned, tuple(moved))
 
@@ -144,10 +166,13 @@ class Diagnosis:
                 return False
         return True
 
-    def _limits_among(self, loose: list[int]) -> tuple[int, ...]:
-        limits = left_open(self.estimator.asymptotes, self.chart) if loose else []
-        near = [each for each in limits if each.is_near(self.vector)]
-        return tuple(k for each in near if set(each.entries) & set(loose) for k in each.entries)
+    def _at_limits(self, loose: list[int]) -> tuple[int, ...]:
+        """The quantities that are pinned at a limit, or are loose because they are close to one."""
+        suspects, found = {*self.pinned, *loose}, list(self.pinned)
+        for limit in self.asymptotes if suspects else ():
+            if suspects & set(entries := limit.open_entries(self.vector)):
+                found += entries
+        return tuple(sorted(set(found)))
 
     def _moved_by(self, move: Floats) -> list[int]:
         """The quantities that make most of a move, judged by its effect on the predictors."""
@@ -167,7 +192,7 @@ class Diagnosis:
     def _saturated(self) -> bool:
         """Whether some linear predictor has gone far from where the data started it."""
         layout, flat = self.chart.calculus.layout, self.quantities.vector
-        pinned = list(self.pinned)
+        pinned = [k for k in self._at_limits([]) if k < flat.first_factor]
         start = self.estimator.start.copy()
         start[pinned] = self.vector[pinned]
         now, then = (layout.coefficients(flat.values(each))[:, 0] for each in (self.vector, start))

@@ -1,6 +1,6 @@
 """A model made ready for fitting, and the searches that lead to its maximum."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,9 +11,11 @@ from .._limits import MAX_AUTOMATIC_EFFECTS
 from ..likelihood.calculus import Calculus, Differentiator
 from ..likelihood.likelihood import Likelihood
 from ..quadrature.schemes import Options
+from .aliasing import find_aliased
 from .charts import Chart
-from .conditioning import check_fixed_effects, condition
-from .limits import find_asymptotes, left_open
+from .conditioning import condition
+from .inflation import ZeroPart
+from .limits import Asymptote, InfiniteTheta, NoInflation
 from .optimiser import Summit
 from .placement import Placement
 from .progress import Progress
@@ -44,7 +46,9 @@ class Maximum:
     summit: Summit
     chart: Chart
     pinned: tuple[int, ...]
+    asymptotes: list[Asymptote]
     passes: int
+    precision: float = 0.0  # the rows' information on a typical cluster's effects, over the prior's
 
 
 class Estimator:
@@ -55,11 +59,11 @@ class Estimator:
         layout, held_names = sample.layout, {held.quantities.names[k] for k in held.held}
         flat = sample.calculus.vector
         conditioned = {name: condition(sample, name) for name in layout.outcomes}
+        self.aliased = find_aliased(sample, conditioned, held_names)
         guesses = {}
         self.metric, transform = np.zeros((2, layout.columns, layout.columns))
         for name, outcome in layout.outcomes.items():
             own, first = conditioned[name], layout.first_columns[name]
-            check_fixed_effects(name, outcome, own, held_names)
             guesses[name] = guess(sample, name, own)
             block = slice(first, first + outcome.spans[-1])
             self.metric[block, block] = own.root
@@ -69,7 +73,11 @@ class Estimator:
             starting_values(layout.schema, layout.outcomes, conditioned, guesses, held.absent)
         )
         self.typical_sds = np.linalg.norm(flat.factor(self.start), axis=1)
-        self.asymptotes = list(find_asymptotes(sample, self.quantities))
+        self.zero_parts = [
+            ZeroPart(sample, name, list(range(entries.start, entries.stop)))
+            for (name, role), entries in flat.entries.items()
+            if role == "zero_coef" and entries.stop > entries.start
+        ]
 
         self.calculus = sample.calculus
         self.integrators: Kept | None = None  # unless the parts' own will do
@@ -112,6 +120,15 @@ class Estimator:
         )
         return float(abs(value - loglik) + error)
 
+    def asymptotes(self, held: Collection[int]) -> list[Asymptote]:
+        """The infinite limits that a search can reach while these quantities are held."""
+        quantities = self.quantities
+        thetas = (k for k in quantities.vector.dispersions if quantities.all[k].label == "theta")
+        return [
+            *(InfiniteTheta(k, self.start[k]) for k in thetas if k not in held),
+            *(NoInflation(zeros, held) for zeros in self.zero_parts),
+        ]
+
     def _chart(self, held: Mapping[int, float]) -> Chart:
         restrictions = Restrictions(self.quantities, held)
         return Chart.at(self.start, self.calculus, self.metric, restrictions)
@@ -123,14 +140,23 @@ class Estimator:
         return Placement(self._chart({}), self.start, self.typical_sds).place(vector, wanted)
 
     def maximise(
-        self, start: Floats, held: Mapping[int, float], progress: Progress, near: bool = False
+        self,
+        start: Floats,
+        held: Mapping[int, float],
+        progress: Progress,
+        near: bool = False,
+        variances_last: bool = False,
     ) -> Maximum:
-        """`near` says that the start is close to the maximum, and that only its height matters."""
-        vector = self.assign(start, held)
+        """`near` says that the start is close to the maximum, and that only its height matters.
+
+        With `variances_last` the other parameters first adjust to the start's covariance, so that
+        the search stays on the hill that this covariance belongs to.
+        """
+        vector = start.copy()
+        for limit in self.asymptotes(()):
+            limit.retreat(vector)
+        vector = self.assign(vector, held)
         chart, tally = self._chart(held), Tally(progress, self.settings.max_iterations)
-        for limit in left_open(self.asymptotes, chart):
-            if limit.is_near(vector):  # where no slope is left to show the way back
-                vector[limit.entries] = self.start[limit.entries]
         aim = Aim(
             self.accurate if self.calculus.integrator.quadratic else self.options,
             0.1 * min(self.settings.tol, 1e-3) * self.scale,
@@ -138,31 +164,30 @@ class Estimator:
             self.scale,
             max(_CEILING, 2 * chart.spread(vector)),
             self.typical_sds,
-            self.asymptotes,
+            self.asymptotes(held),
             self.settings.workers,
             needs_information=not near,
         )
+        if variances_last and not chart.restrictions.curved:
+            vector = Search(chart.without_factor(), aim, tally).approach(vector)
         summit, chart = self._ascend(Search(chart, aim, tally), vector, near)
         pinned = tuple(k for k in chart.restrictions.held if k not in held)
-        return Maximum(summit, chart, pinned, tally.passes)
+        return Maximum(summit, chart, pinned, aim.asymptotes, tally.passes)
 
     def _ascend(self, search: Search, vector: Floats, near: bool) -> tuple[Summit, Chart]:
         """Run a search, and hold at its limit whatever the search was taking there."""
         summit, chart = search.run(vector, near), search.chart
         if not (reached := search.limits_reached(summit)):
             return summit, chart
-        held, vector = chart.restrictions.held, summit.point.vector
-        for limit in reached:
-            held = limit.added_to(held)
         at_limit, narrower = self._ascend(
-            Search(self._chart(held), search.aim, search.tally),
-            self.assign(vector, held),
+            Search(self._chart(reached.held), search.aim, search.tally),
+            self.assign(reached.vector, reached.held),
             True,
         )
         if at_limit.point.value > summit.point.value - search.aim.goal:
             return at_limit, narrower
         resumed = Search(chart, replace(search.aim, minds_limits=False), search.tally)
-        return resumed.run(vector, True), chart
+        return resumed.run(summit.point.vector, True), chart
 
 
 def _with_tables(part: Likelihood, *tables: Floats | None) -> Differentiator:

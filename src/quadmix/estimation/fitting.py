@@ -6,18 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from .._blas import one_blas_thread
 from .._checks import flag, one_of, real_number, whole_number
 from .._threads import worker_count
 from ..likelihood.likelihood import Likelihood, flat_vector
 from ..quadrature.integrals import warn
 from ..quadrature.schemes import Order, check_options
+from .aliasing import Aliased
 from .estimator import Estimator, Settings
 from .findings import find
 from .optimiser import Ending
 from .progress import Progress
 from .quantities import Quantities
 from .record import Record
-from .replication import require_enough_clusters
+from .replication import require_clusters_for_sandwich, require_enough_clusters
+from .restarts import highest_maximum
 from .restrictions import Restrictions
 from .samples import LocalSample, Sample
 
@@ -57,19 +60,31 @@ def fit_settings(
     )
 
 
+@one_blas_thread()
 def estimate(
-    model: Likelihood | Sample, settings: Settings, start: Any, fixed: Any, progress: bool | None
+    model: Likelihood | Sample,
+    settings: Settings,
+    start: Any,
+    fixed: Any,
+    progress: bool | None,
+    aliased: Aliased | None = None,
 ) -> tuple[Record, Estimator]:
+    """Fit a model. In a refit, `aliased` says which of those in `fixed` were dropped before."""
     sample = model if isinstance(model, Sample) else LocalSample(model)
     quantities = Quantities(sample.calculus.vector)
     restrictions = Restrictions(
         quantities, quantities.checked({} if fixed is None else fixed, "fixed")
     )
-    require_enough_clusters(sample, restrictions, settings.sandwich)
+    require_enough_clusters(sample, restrictions)
     estimator = Estimator(sample, settings, restrictions)
+    dropped = {quantities.index[name]: 0.0 for name in estimator.aliased}
+    if dropped:
+        restrictions = Restrictions(quantities, restrictions.held | dropped)
+    if settings.sandwich:
+        require_clusters_for_sandwich(sample, restrictions)
     if start is None or isinstance(start, Mapping):
         wanted = quantities.checked(start or {}, "start")
-        vector = estimator.assign(estimator.start, wanted)
+        vector = estimator.assign(estimator.start, dropped | wanted)
     else:
         vector = flat_vector(quantities.vector, start)
     with Progress(None if progress is None else flag("progress", progress)) as display:
@@ -79,6 +94,7 @@ def estimate(
             second = estimator.maximise(estimator.start, restrictions.held, display)
             higher = max(maximum, second, key=lambda each: each.summit.point.value)
             maximum = replace(higher, passes=maximum.passes + second.passes)
+        maximum = highest_maximum(estimator, maximum, restrictions.held, display)
     findings = find(estimator, maximum)
     census, error = sample.census, maximum.summit.point.error
     weighting = "sampling" if settings.sampling else "frequency"
@@ -95,4 +111,5 @@ def estimate(
         inner_clusters=census.inner_clusters,
         sample_size=census.sample_size,
         passes=maximum.passes,
+        aliased=(aliased or {}) | estimator.aliased,
     ), estimator

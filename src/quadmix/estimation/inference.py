@@ -9,13 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
+from .._blas import one_blas_thread
 from .._checks import Floats, Immutable, one_of, read_only, real_number
 from ..likelihood.parameters import Parameters
 from ..likelihood.results import Posterior
 from ..likelihood.vectors import FlatVector
+from ..quadrature.integrals import warn
 from .estimator import Estimator
-from .fitting import estimate, warn_if_failed
-from .profiles import Profile
+from .fitting import ConvergenceWarning, estimate, warn_if_failed
+from .profiles import HigherPoint, Profile
 from .quantities import Quantities
 from .record import Record
 from .restrictions import Restrictions
@@ -24,6 +26,8 @@ from .summaries import Summary, summarise
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Intervals = dict[str, tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,8 @@ class Inference(Immutable):
         The parameters at the edge of their range, such as an SD of 0 or a correlation of 1.
     names : tuple of str
         Of all the parameters, in the order of `cov`.
+    aliased : tuple of str
+        The coefficients that were dropped, their columns being combinations of earlier ones.
     passes : int
         How often the data were integrated.
     """
@@ -81,6 +87,7 @@ class Inference(Immutable):
     message: str
     boundary: tuple[str, ...]
     names: tuple[str, ...]
+    aliased: tuple[str, ...]
     passes: int
     _record: Record
     _quantities: Quantities
@@ -95,7 +102,8 @@ class Inference(Immutable):
             converged=record.findings.problem is None,
             message=record.findings.problem or "converged",
             boundary=record.findings.boundary,
-            names=quantities.names,
+            names=tuple(name for name in quantities.names if name not in record.aliased),
+            aliased=tuple(record.aliased),
             passes=record.passes,
             _record=record,
             _quantities=quantities,
@@ -116,12 +124,25 @@ class Inference(Immutable):
         return Restrictions(self._quantities, self._quantities.checked(self._record.held, "fixed"))
 
     @cached_property
+    def _reported(self) -> list[int]:
+        """The index of each of `names` among the quantities, which include the aliased ones."""
+        return [self._quantities.index[name] for name in self.names]
+
+    def _find(self, name: str, argument: str) -> tuple[int, bool]:
+        if name in self.aliased:
+            raise ValueError(
+                f"{argument} names {name!r}, which was dropped as a combination of earlier columns"
+            )
+        return self._quantities.find(name, argument)
+
+    @cached_property
     def _values(self) -> Floats:
         values = self._quantities.values(self._record.findings.vector)
         values[list(self._restrictions.held)] = list(self._restrictions.held.values())
         return read_only(values)
 
     @cached_property
+    @one_blas_thread()
     def _root(self) -> Floats:
         findings = self._record.findings
         root = self._quantities.jacobian(findings.vector) @ findings.root
@@ -134,23 +155,26 @@ class Inference(Immutable):
     @property
     def estimates(self) -> dict[str, float]:
         """Every parameter by name."""
-        return dict(zip(self.names, self._values.tolist(), strict=True))
+        return dict(zip(self.names, self._values[self._reported].tolist(), strict=True))
 
     @property
     def se(self) -> dict[str, float]:
         """Their standard errors: 0 if held fixed, and NaN on the boundary or if undetermined."""
-        return dict(zip(self.names, np.linalg.norm(self._root, axis=1).tolist(), strict=True))
+        errors = np.linalg.norm(self._root, axis=1)[self._reported]
+        return dict(zip(self.names, errors.tolist(), strict=True))
 
     @property
+    @one_blas_thread()
     def cov(self) -> Floats:
         """The covariance of all the estimates, in the order of `names`."""
-        return self._root @ self._root.T
+        root = self._root[self._reported]
+        return root @ root.T
 
     @property
     def coef(self) -> dict[str, float]:
         """The fixed effects by name."""
-        pairs = zip(self._quantities.all, self._values.tolist(), strict=True)
-        return {each.name: value for each, value in pairs if each.role == "coef"}
+        pairs = zip(self._reported, self.estimates.items(), strict=True)
+        return dict(item for k, item in pairs if self._quantities.all[k].role == "coef")
 
     @property
     def params(self) -> Parameters:
@@ -182,7 +206,7 @@ class Inference(Immutable):
         own = [
             each
             for each in self._quantities.all[: len(self._quantities.places)]
-            if each.outcome == name
+            if each.outcome == name and each.name in estimates
         ]
 
         def role(wanted: str) -> dict[str, float]:
@@ -284,7 +308,37 @@ class Inference(Immutable):
             Wald intervals are symmetric in the log of an SD or dispersion and in atanh of a
             correlation; with no standard error they are the whole range. Profile intervals refit
             the model, and are the better ones for SDs and correlations.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If a profile leads to a higher maximum. The intervals are then about that one.
         """
+        return self._with_intervals(names, level, method)[1]
+
+    @one_blas_thread()
+    def _with_intervals(
+        self, names: str | Sequence[str] | None, level: float, method: str
+    ) -> tuple[Self, Intervals]:
+        """The intervals, and the fit that they are about."""
+        try:
+            return self, self._intervals(names, level, method)
+        except HigherPoint as found:
+            higher = self._refit(self._record.held, found.vector)
+        if not (higher.converged and higher.loglik > self.loglik):
+            raise RuntimeError(
+                "a profile rose above this fit, which is only a local maximum, and led to no "
+                f"proper one: {higher.message}"
+            )
+        start = {name: value for name, value in higher.estimates.items() if not np.isnan(value)}
+        warn(
+            f"a profile led to a higher maximum, {higher.loglik:.4f} for {self.loglik:.4f}, and "
+            f"the results here are of that one. To make it the fit, pass start={start}",
+            ConvergenceWarning,
+        )
+        return higher._with_intervals(names, level, method)
+
+    def _intervals(self, names: str | Sequence[str] | None, level: float, method: str) -> Intervals:
         threshold = float(ndtri(0.5 + real_number("level", level, 0.01, 1 - 1e-9) / 2))
         profile = one_of("method", method, ("wald", "profile")) == "profile"
         if profile:
@@ -293,7 +347,7 @@ class Inference(Immutable):
                 raise ValueError("a profile needs a converged fit, and has no sandwich form")
         intervals, errors = {}, np.linalg.norm(self._root, axis=1)
         for name in self.names if names is None else [names] if isinstance(names, str) else names:
-            index, squared = self._quantities.find(name, "names")
+            index, squared = self._find(name, "names")
             scale, value = self._quantities.all[index].scale, self._values[index]
             if index in self._restrictions.held:
                 ends = value, value
@@ -310,14 +364,15 @@ class Inference(Immutable):
             intervals[name] = float(ends[0]) ** (1 + squared), float(ends[1]) ** (1 + squared)
         return intervals
 
-    def _columns(self, level: float, method: str) -> dict[str, Any]:
-        errors = np.linalg.norm(self._root, axis=1)
-        tested = [each.role in ("coef", "zero_coef", "loadings") for each in self._quantities.all]
-        z = self._values / np.where(tested & (errors > 0), errors, np.nan)
-        lower, upper = np.transpose(list(self.confint(level=level, method=method).values()))
+    def _columns(self, intervals: Intervals) -> dict[str, Any]:
+        values, errors = self._values[self._reported], np.array(list(self.se.values()))
+        roles = [self._quantities.all[k].role for k in self._reported]
+        tested = np.isin(roles, ("coef", "zero_coef", "loadings"))
+        z = values / np.where(tested & (errors > 0), errors, np.nan)
+        lower, upper = np.transpose(list(intervals.values()))
         p = 2 * ndtr(-abs(z))
         return {
-            "estimate": self._values,
+            "estimate": values,
             "se": errors,
             "z": z,
             "p": p,
@@ -329,14 +384,16 @@ class Inference(Immutable):
         """Every parameter with its standard error, Wald test and interval, as a data frame."""
         import pandas as pd
 
-        return pd.DataFrame(self._columns(level, method), pd.Index(self.names, name="parameter"))
+        fit, intervals = self._with_intervals(None, level, method)
+        return pd.DataFrame(fit._columns(intervals), pd.Index(self.names, name="parameter"))
 
     def summary(self, *, level: float = 0.95, method: str = "wald") -> Summary:
         """A report that prints as text, and shows as tables in a notebook."""
-        criteria = None if self._record.weighting == "sampling" else (self.aic, self.bic)
-        columns = self._columns(level, method)
+        fit, intervals = self._with_intervals(None, level, method)
+        criteria = None if fit._record.weighting == "sampling" else (fit.aic, fit.bic)
+        columns = fit._columns(intervals)
         return summarise(
-            self._record, self._quantities, columns, self.loglik_error, criteria, level, method
+            fit._record, fit._quantities, columns, fit.loglik_error, criteria, level, method
         )
 
     def posterior(self) -> Posterior:
@@ -370,7 +427,9 @@ class Inference(Immutable):
 
     def _refit(self, fixed: Mapping[str, float], start: Floats) -> Self:
         estimator = self._with_data("fitting again")
-        record, estimator = estimate(estimator.sample, estimator.settings, start, fixed, False)
+        record, estimator = estimate(
+            estimator.sample, estimator.settings, start, fixed, False, self._record.aliased
+        )
         own, of_the_data = self._record, ("rows", "dropped", "sample_size", "time_error", "notes")
         return self._like(
             replace(record, **{name: getattr(own, name) for name in of_the_data}), estimator
@@ -389,6 +448,8 @@ class Inference(Immutable):
             ``{"event.alpha": [0, 0.5, 1]}``. A single number is held throughout.
         """
         tried, fits, start = settings_to_try(values), [], self._record.findings.vector
+        for name in values:
+            self._find(name, "values")
         for held in tried:
             self._quantities.checked(held, "values")
         for held in tried:

@@ -1,47 +1,100 @@
-"""Edges of the parameter space that are simpler models, and that Newton's method never reaches."""
+"""Edges of the parameter space that are simpler models, and that Newton's method never reaches.
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+A search asks each limit whether it is being drawn there. The limit then answers with a `Pinned`:
+the vector at the limit, and the quantities to hold so that it stays there.
+"""
+
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from .._checks import Booleans, Floats
-from ..likelihood.likelihood import Likelihood
+from .._checks import Floats
 from .charts import Chart
+from .inflation import FLAT_LOGIT, Face, ZeroPart
 from .quantities import Quantities
-from .samples import Sample
 
-_FAR_THETA, _FAR_LOGIT = 1e15, -40.0  # as good as infinite in double precision
-_FLAT = 4.0  # the log theta, or minus the logit, beyond which the flat begins
+_FAR_THETA, _FAR_DEPTH = 1e15, 40.0  # as good as infinite in double precision
+_FLAT_LOG_THETA = 4.0  # beyond which the likelihood flattens exponentially
+_CLOSE = 0.04  # the decrement within a fifth of a standard error
+
+
+class Pinned(NamedTuple):
+    """Where a search goes on from: `held` must still be assigned to the vector."""
+
+    vector: Floats
+    held: dict[int, float]
+
+
+class Move(NamedTuple):
+    """A search's Newton step, and its squared length in standard errors."""
+
+    step: Floats
+    decrement: float
 
 
 @dataclass(frozen=True, eq=False)
-class Asymptote:
-    """An infinite theta, which is the Poisson law; or a zero logit of minus infinity.
+class InfiniteTheta:
+    """The Poisson law, as the limit of the negative binomial."""
 
-    The likelihood flattens exponentially towards either. From the vector's `entries`, `depth` gives
-    how far all rows are into that flat. `values` are the quantities at its end, by index.
-    """
+    entry: int
+    start: float
 
-    entries: list[int]
-    depth: Callable[[Floats], float]
-    values: dict[int, float]
-
-    def _depth(self, vector: Floats) -> float:
-        return float(self.depth(vector[self.entries]))
-
-    def is_near(self, vector: Floats) -> bool:
-        return self._depth(vector) > _FLAT
-
-    def attracts(self, vector: Floats, newton_step: Floats, decrement: float) -> bool:
-        """Within a fifth of a standard error the likelihood is a parabola in exp(-depth), and a
-        step of over a half puts its top at 0 or beyond.
+    def pin(self, vector: Floats, held: Mapping[int, float], move: Move | None) -> Pinned | None:
+        """Close to the top the likelihood is a parabola in 1 / theta, and a step of over a half in
+        log theta puts that top at 0 or beyond. Without a move, being near is enough.
         """
-        return decrement < 0.04 and self.is_near(vector) and self._depth(newton_step) > 0.6
+        drawn = move is None or (move.decrement < _CLOSE and move.step[self.entry] > 0.6)
+        if self.entry in held or not (drawn and self.open_entries(vector)):
+            return None
+        return Pinned(vector, {**held, self.entry: _FAR_THETA})
 
-    def added_to(self, held: Mapping[int, float]) -> dict[int, float]:
-        return {**held, **self.values}
+    def open_entries(self, vector: Floats) -> list[int]:
+        """The entries that have no estimate, if the vector is at this limit."""
+        return [self.entry] if vector[self.entry] > _FLAT_LOG_THETA else []
+
+    def retreat(self, vector: Floats) -> None:
+        """Move a start off the flat, where no slope is left to show the way back."""
+        vector[self.open_entries(vector)] = self.start
+
+
+@dataclass(frozen=True, eq=False)
+class NoInflation:
+    """A zero probability of 0, in all rows or in some. The caller holds the entries in `given`."""
+
+    zeros: ZeroPart
+    given: Collection[int]
+
+    def pin(self, vector: Floats, held: Mapping[int, float], move: Move | None) -> Pinned | None:
+        if move is not None and not move.decrement < _CLOSE:
+            return None
+        face = self.zeros.face(vector, None if move is None else move.step, self.given)
+        entries = np.array(self.zeros.entries)
+        earlier = {k for k in entries.tolist() if k in held and k not in self.given}
+        if face is None or np.count_nonzero(face.pivots) <= len(earlier):
+            return None
+        moved = vector.copy()
+        moved[entries] = self._at_depth(face, _FAR_DEPTH)
+        kept = {k: value for k, value in held.items() if k not in earlier}
+        return Pinned(moved, kept | {k: moved[k] for k in entries[face.pivots].tolist()})
+
+    def open_entries(self, vector: Floats) -> list[int]:
+        face = self._face_of(vector)
+        return [] if face is None else np.array(self.zeros.entries)[face.open].tolist()
+
+    def retreat(self, vector: Floats) -> None:
+        if (face := self._face_of(vector)) is not None:
+            vector[self.zeros.entries] = self._at_depth(face, 1 - FLAT_LOGIT)
+
+    def _face_of(self, vector: Floats) -> Face | None:
+        return self.zeros.face(vector, 0 * vector, self.given)
+
+    @staticmethod
+    def _at_depth(face: Face, depth: float) -> Floats:
+        coef = face.base + depth * face.direction
+        whole = coef.round() + 0.0  # so that a plain limit reads -40 and 0
+        return np.where(face.open & (abs(coef - whole) < 1e-12), whole, coef)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,23 +109,16 @@ class Apex:
         row: Floats = self.quantities.vector.factor(vector)[self.effect] / self.typical_sd
         return row
 
-    def is_near(self, vector: Floats) -> bool:
-        return bool(np.linalg.norm(self._row(vector)) < 0.05)
-
-    def attracts(self, vector: Floats, newton_step: Floats, decrement: float) -> bool:
+    def pin(self, vector: Floats, held: Mapping[int, float], move: Move | None) -> Pinned | None:
         row = self._row(vector)
-        collapses = row @ self._row(newton_step) < -0.7 * row @ row or row @ row < 1e-8
-        return self.is_near(vector) and bool(collapses)
+        collapses = move is None or row @ self._row(move.step) < -0.7 * row @ row
+        if np.linalg.norm(row) < 0.05 and (collapses or row @ row < 1e-8):
+            return Pinned(vector, self.quantities.without_effect(held, self.effect))
+        return None
 
-    def added_to(self, held: Mapping[int, float]) -> dict[int, float]:
-        return self.quantities.without_effect(held, self.effect)
 
-
+Asymptote = InfiniteTheta | NoInflation
 Limit = Asymptote | Apex
-
-
-def left_open(found: Iterable[Asymptote], chart: Chart) -> list[Asymptote]:
-    return [each for each in found if chart.restrictions.held.keys().isdisjoint(each.entries)]
 
 
 def apexes(chart: Chart, typical_sds: Floats) -> list[Apex]:
@@ -81,43 +127,3 @@ def apexes(chart: Chart, typical_sds: Floats) -> list[Apex]:
     effects = sorted({effect for each in correlations for effect in each.place})
     free = (effect for effect in effects if quantities.sd_index(effect) not in held)
     return [Apex(quantities, effect, typical_sds[effect]) for effect in free]
-
-
-def find_asymptotes(sample: Sample, quantities: Quantities) -> Iterator[Asymptote]:
-    for name, outcome in sample.layout.outcomes.items():
-        if outcome.schema.family.dispersion_name == "theta":
-            entry = quantities.vector.entries[name, "dispersion"].start
-            yield Asymptote([entry], np.min, {entry: _FAR_THETA})
-        if outcome.schema.zero_names:
-            span = quantities.vector.entries[name, "zero_coef"]
-            entries = list(range(span.start, span.stop))
-            # Coefficients that give every row one logit: an intercept, or a whole set of dummies.
-            ones, dummies = np.logical_and.reduce(sample.each(_ones_and_dummies, name=name))
-            constant = ones if ones.any() else dummies
-            if all(sample.each(_add_up_to_one, name=name, chosen=constant)):
-                values = dict(
-                    zip(entries, np.where(constant, _FAR_LOGIT, 0.0).tolist(), strict=True)
-                )
-                yield Asymptote(entries, partial(_zero_depth, sample, name), values)
-
-
-def _zero_columns(part: Likelihood, name: str) -> Floats:
-    outcome = part._layout.outcomes[name]
-    return outcome.design[-len(outcome.places["zero"]) :]
-
-
-def _ones_and_dummies(part: Likelihood, name: str) -> Booleans:
-    columns = _zero_columns(part, name)
-    return np.array([(columns == 1).all(axis=1), np.isin(columns, (0, 1)).all(axis=1)])
-
-
-def _add_up_to_one(part: Likelihood, name: str, chosen: Booleans) -> bool:
-    return bool((_zero_columns(part, name)[chosen].sum(axis=0) == 1).all())
-
-
-def _largest_logit(part: Likelihood, name: str, zero_coef: Floats) -> float:
-    return float((zero_coef @ _zero_columns(part, name)).max())
-
-
-def _zero_depth(sample: Sample, name: str, zero_coef: Floats) -> float:
-    return -max(sample.each(_largest_logit, name=name, zero_coef=zero_coef))

@@ -1,11 +1,12 @@
 """Lay the rows of two models side by side, although their order and their ids may differ."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._checks import Floats, Integers
+from .._checks import Booleans, Floats, Integers
 from ..likelihood.likelihood import Likelihood
 from ..likelihood.nested import NestedIntegrator
 from ..likelihood.outcomes import Outcome
@@ -19,13 +20,18 @@ def _scramble(values: Hashes) -> Hashes:
     return values
 
 
+def _joined(hashes: Hashes, values: Floats) -> Hashes:
+    return _scramble(hashes + (values + 0.0).view(np.uint64))
+
+
 def _row_hashes(outcome: Outcome) -> Hashes:
-    rows = _scramble((outcome.y + 0.0).view(np.uint64))
-    if outcome.schema.family.support == "events":  # the other rows belong to the time grid
-        rows[outcome.y == 0] = 0
-    elif outcome.sizes is not None:
-        rows = _scramble(rows + outcome.sizes.copy().view(np.uint64))
-    return rows
+    """Of all that is data in a row: the response, any trials or times, and any weight."""
+    hashes = np.zeros(len(outcome.y), dtype=np.uint64)
+    log_times = outcome.design[outcome.places.get("shape", [])]
+    for values in (outcome.y, outcome.sizes, outcome.weights, *log_times):
+        if values is not None:
+            hashes = _joined(hashes, values)
+    return hashes
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,26 +45,30 @@ class Level:
     starts: dict[str, Integers]
     hashes: Hashes
 
+    @property
+    def outcomes(self) -> Mapping[str, Outcome]:
+        return self.model._layout.outcomes
+
     def has_rows_of(self, other: "Level") -> bool:
         same_outcomes = self.starts.keys() == other.starts.keys()
         return same_outcomes and np.array_equal(np.sort(self.hashes), np.sort(other.hashes))
 
-    def totals(self, name: str, columns: Floats, other: "Level") -> Floats:
-        """Sums of an outcome's columns over the sets of rows that can be matched with the other
-        level's: those with one response in one cluster, or else in clusters with one hash.
-        """
+    def row_keys(self, name: str, other: "Level") -> Hashes:
+        """Equal for the rows with one response in one cluster, or else in clusters of one hash."""
         clusters = self.hashes
         same_ids = np.array_equal(self.model.groups, other.model.groups)
         if same_ids and np.array_equal(self.hashes, other.hashes):
             clusters = np.arange(len(clusters), dtype=np.uint64)
         keys = np.repeat(_scramble(clusters), np.diff(self.starts[name]))
-        keys += _row_hashes(self.model._layout.outcomes[name])
-        unique, sets = np.unique(keys, return_inverse=True)
-        return np.reshape([np.bincount(sets, each) for each in columns], (-1, len(unique)))
+        return keys + _row_hashes(self.outcomes[name])
 
 
 def levels_of(model: Likelihood) -> list[Level]:
-    """The outer, then any inner."""
+    """The outer, then any inner. A hazard has its rows as they were given, not those over time."""
+    outcomes = model._layout.outcomes
+    if any(each.subjects for each in outcomes.values()):
+        given = {name: each.subjects or each for name, each in outcomes.items()}
+        model = Likelihood(given.get("", given), weights=model.weights)
     integrator, count = model._integrator, len(model.effect_names)
     weights = np.ones(len(model.groups)) if model.weights is None else model.weights
     if not isinstance(integrator, NestedIntegrator):
@@ -77,3 +87,82 @@ def _level(model: Likelihood, effects: range, starts: list[Integers], weights: F
         totals = np.concatenate([np.zeros(1, np.uint64), _row_hashes(outcomes[name]).cumsum()])
         hashes = _scramble(hashes + np.diff(totals[by_name[name]]))
     return Level(model, effects, by_name, hashes)
+
+
+@dataclass(frozen=True, eq=False)
+class Matching:
+    """For each outcome, the sets of rows that correspond: each row's set in the two models."""
+
+    sets: Mapping[str, tuple[Integers, Integers]]
+
+    def express(
+        self, targets: Mapping[str, Floats], columns: Mapping[str, Floats], scale: float = 0.0
+    ) -> tuple[Floats, Booleans]:
+        """Write the first model's columns as combinations of the second's; both are by outcome.
+
+        Return the weights, with a column for each target, and which targets they reproduce.
+        `scale` is a size for the targets, if their own may be all rounding.
+        """
+        (own, own_totals), (other, totals) = (
+            self._stacked(each, side) for side, each in enumerate((targets, columns))
+        )
+        lengths = np.maximum(np.linalg.norm(other, axis=1), 1e-300)
+        weights = np.linalg.lstsq(totals.T / lengths, own_totals.T)[0] / lengths[:, None]
+        # Sums over a set can agree by chance, so the lengths of the columns must agree too.
+        sizes = np.linalg.norm(own, axis=1)
+        misses = np.linalg.norm(weights.T @ totals - own_totals, axis=1)
+        misses += abs(np.linalg.norm(weights.T @ other, axis=1) - sizes)
+        allowed = 1e-7 * (np.maximum(sizes, np.linalg.norm(own_totals, axis=1)) + scale)
+        weights[abs(weights) * lengths[:, None] <= allowed] = 0
+        return weights, misses <= allowed
+
+    def difference(self, name: str, first: Floats, second: Floats) -> Floats:
+        """A column of the first model less one of the second, on the first one's rows.
+
+        Within a set it is unknown which rows correspond, so they are paired in order of size.
+        """
+        own, other = (
+            np.lexsort((values, sets))
+            for values, sets in zip((first, second), self.sets[name], strict=True)
+        )
+        difference = first.copy()
+        difference[own] -= second[other]
+        return difference
+
+    def _stacked(self, columns: Mapping[str, Floats], side: int) -> tuple[Floats, Floats]:
+        totals = []
+        for name, own in columns.items():
+            sets = self.sets[name][side]
+            totals.append(
+                np.reshape([np.bincount(sets, each) for each in own], (-1, sets.max() + 1))
+            )
+        return np.hstack(list(columns.values())), np.hstack(totals)
+
+
+def matchings(first: Level, second: Level) -> Iterator[Matching]:
+    """The rows in their own order, where that may be the same; then in any order."""
+    keys = {
+        name: (first.row_keys(name, second), second.row_keys(name, first)) for name in first.starts
+    }
+    unordered = {
+        name: _sets(first.outcomes[name], second.outcomes[name], *keys[name]) for name in keys
+    }
+    in_order = {
+        name: (np.arange(len(own)),) * 2
+        for name, (own, other) in keys.items()
+        if (own == other).all()
+    }
+    if in_order:
+        yield Matching(unordered | in_order)
+    yield Matching(unordered)
+
+
+def _sets(first: Outcome, second: Outcome, own: Hashes, other: Hashes) -> tuple[Integers, Integers]:
+    """Rows with equal keys, told apart further by the columns that the models have in common."""
+    places = dict(zip(second.schema.x_names, second.places["x"], strict=True))
+    for label, place in zip(first.schema.x_names, first.places["x"], strict=True):
+        if label in places:
+            finer = _joined(own, first.design[place]), _joined(other, second.design[places[label]])
+            if _scramble(finer[0]).sum() == _scramble(finer[1]).sum():
+                own, other = finer
+    return np.unique(own, return_inverse=True)[1], np.unique(other, return_inverse=True)[1]

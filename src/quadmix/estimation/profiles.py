@@ -14,10 +14,18 @@ from .progress import Progress
 from .quantities import LINE
 
 _NEARLY_ONE = 1 - 1e-8
+_FAR_LOGIT = 10.0
 _LONGEST_LOG_STEP = 2.0
 _CLOSE = 1e-3  # in the root of the deviance, so in standard errors
 # By role, the distance from 0 on its scale at which to look first for an estimate at its limit.
 _FIRST_LOOKS = {"cor": 1.5, "dispersion": 3.0, "zero_coef": 3.0}
+
+
+class HigherPoint(Exception):
+    """A profile has found a vector that is more likely than the fit's."""
+
+    def __init__(self, vector: Floats) -> None:
+        self.vector = vector
 
 
 class Profile:
@@ -47,9 +55,9 @@ class Profile:
         own, whole = self.quantity, (self.quantity.scale.low, self.quantity.scale.high)
         if self.role == "cor" and any(self._may_vanish(k, threshold) for k in own.place):
             return whole  # any correlation is as good as none
-        if self.role == "zero_coef" and self.at_limit:
+        if self.role == "zero_coef" and self.at_limit and abs(self.origin) < _FAR_LOGIT:
             others = len(self.quantities.vector.schema.outcomes[own.outcome].zero_names) - 1
-            if others:  # they can make up for any value of this one
+            if others:  # they take the logits to the limit, whatever the value of this one
                 return whole
         return self._end(-1, threshold), self._end(1, threshold)
 
@@ -67,10 +75,7 @@ class Profile:
                 f"{summit.ending.value}; use method='wald'"
             )
         if summit.point.value > self.findings.loglik + 10 * self.estimator.settings.tol:
-            raise RuntimeError(
-                f"the likelihood is higher at {quantities.names[index]} = {value:.6g} than at "
-                "the fit, which is only a local maximum; fit again with that in start="
-            )
+            raise HigherPoint(summit.point.vector)
         # What is left to gain is half the decrement near a peak, and all of it as an SD runs away.
         height = summit.point.value + summit.shape.decrement * (0.5 if level else 1.0)
         return float(np.sqrt(2 * max(self.findings.loglik - height, 0))), summit.point.vector

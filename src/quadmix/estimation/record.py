@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from ..likelihood.schema import Schema
+from .aliasing import Aliased
 from .findings import Findings
 
 
@@ -25,3 +26,4 @@ class Record:
     dropped: int = 0
     time_error: float = 0.0  # of a hazard's quadrature over time
     notes: dict[str, list[str]] = field(default_factory=dict)  # by outcome, lines for the summary
+    aliased: Aliased = field(default_factory=dict)  # these are in `held` too, at 0

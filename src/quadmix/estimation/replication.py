@@ -6,7 +6,7 @@ from .restrictions import Restrictions
 from .samples import Sample
 
 
-def require_enough_clusters(sample: Sample, held: Restrictions, sandwich: bool) -> None:
+def require_enough_clusters(sample: Sample, held: Restrictions) -> None:
     schema, clusters = sample.layout.schema, sample.census.counted_clusters
     split = len(schema.effects) - schema.inner_effects
     free_sds = {
@@ -27,7 +27,10 @@ def require_enough_clusters(sample: Sample, held: Restrictions, sandwich: bool) 
                 f"every cluster has one binary or ordinal response, so {sd.name} cannot be told "
                 "from the scale of the link; check the grouping column, or hold it with fixed="
             )
-    if sandwich and clusters <= held.count:
+
+
+def require_clusters_for_sandwich(sample: Sample, held: Restrictions) -> None:
+    if (clusters := sample.census.counted_clusters) <= held.count:
         raise ValueError(
             f"sandwich standard errors need more clusters than the {held.count} parameters, and "
             f"there are {clusters}; use se='information' without sampling weights"

@@ -9,7 +9,7 @@ from .._limits import MAX_GRID_NODES
 from ..likelihood.calculus import Point
 from ..quadrature.schemes import Options
 from .charts import Chart
-from .limits import Asymptote, Limit, apexes, left_open
+from .limits import Asymptote, Limit, Move, Pinned, apexes
 from .optimiser import Ending, Evaluate, Quadratic, Summit, climb, quadratic_at
 from .progress import Progress
 
@@ -50,7 +50,7 @@ class Search:
         self.aim, self.tally = aim, tally
         self.limits: list[Limit] = []
         if aim.minds_limits:
-            self.limits = [*left_open(aim.asymptotes, chart), *apexes(chart, aim.typical_sds)]
+            self.limits = [*aim.asymptotes, *apexes(chart, aim.typical_sds)]
         self.last: Summit | None = None
         self.minds_valleys = False
 
@@ -65,6 +65,12 @@ class Search:
         detour = Search(square, replace(self.aim, needs_information=False), self.tally)
         vector = detour._next_vector(detour._by_stages(vector, True))
         return self._by_stages(self.chart.adopt(square, vector), True)
+
+    def approach(self, vector: Floats) -> Floats:
+        """Return a vector within about a standard error of the maximum, by the cheap rule."""
+        order = _ROUGH_ORDERS.get(len(self.calculus.layout.schema.effects), 3)
+        rough = self._by_louis(Options(order, True, None, mode_tolerance=1e-3))
+        return self._next_vector(self._climb(rough, vector, 12, self.aim.scale))
 
     def _by_stages(self, vector: Floats, near: bool) -> Summit:
         options = self.aim.options
@@ -142,25 +148,27 @@ class Search:
     def _interrupt(self, point: Point, shape: Quadratic, steps: int) -> Ending | None:
         if steps and self.chart.spread(point.vector) > self.aim.ceiling:
             return Ending.RUNAWAY
-        if self._attracting(point, shape):
+        if self._pin(point.vector, shape):
             return Ending.NEAR_LIMIT
         slow = self.minds_valleys and steps >= 3
         if slow and self.chart.least_real_share(point.vector) < _NARROW:
             return Ending.IN_VALLEY
         return None
 
-    def _attracting(self, point: Point, shape: Quadratic) -> list[Limit]:
-        if not self.limits:
-            return []
-        step = self.basis @ (shape.axes @ shape.newton_step)
-        decrement = shape.decrement / self.aim.scale
-        return [limit for limit in self.limits if limit.attracts(point.vector, step, decrement)]
+    def _pin(self, vector: Floats, shape: Quadratic | None) -> Pinned | None:
+        """Go to every limit that draws the search; without a shape, to every one that is near."""
+        pinned, move = None, None
+        if self.limits and shape is not None:
+            step = self.basis @ (shape.axes @ shape.newton_step)
+            move = Move(step, shape.decrement / self.aim.scale)
+        for limit in self.limits:
+            pinned = limit.pin(*(pinned or (vector, self.chart.restrictions.held)), move) or pinned
+        return pinned
 
-    def limits_reached(self, summit: Summit) -> list[Limit]:
+    def limits_reached(self, summit: Summit) -> Pinned | None:
         """Far out on the flat the derivatives are all rounding, so a search may stick there."""
-        if summit.ending is Ending.STUCK:
-            return [limit for limit in self.limits if limit.is_near(summit.point.vector)]
-        return self._attracting(summit.point, summit.shape)
+        stuck = summit.ending is Ending.STUCK
+        return self._pin(summit.point.vector, None if stuck else summit.shape)
 
     def _sharpened(self, summit: Summit) -> Summit:
         """Climb on with a finer rule if the quadrature error is too large for the value, or could

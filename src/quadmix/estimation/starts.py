@@ -199,7 +199,7 @@ def starting_values(
     for whole in schema.blocks:
         if block := [k for k in whole if k not in absent_effects]:
             names = [schema.effects[k] for k in block]
-            root = require_independent(columns[:, block], sizes[block], names, "random-effect")
+            root = require_independent(columns[:, block], sizes[block], names)
             shares = np.where(np.array(block) == 0, 1.0, _SLOPE_SHARE)
             factor[np.ix_(block, block)] = dtrtri(root)[0] * shares
     return values

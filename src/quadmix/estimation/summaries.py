@@ -97,11 +97,13 @@ def summarise(
         lines.append(f"AIC: {criteria[0]:.2f}, BIC: {criteria[1]:.2f}")
     source = "sandwich" if record.standard_errors == "sandwich" else "observed information"
     lines.append(f"Standard errors: {source}; {100 * level:g}% {method.capitalize()} intervals")
+    if record.aliased:
+        lines.append(f"Dropped, as combinations of earlier columns: {', '.join(record.aliased)}")
     if findings.boundary:
         lines.append(f"On the boundary: {', '.join(findings.boundary)}")
 
     sections: dict[str, list[tuple[str, ...]]] = {}
-    for k, each in enumerate(quantities.all):
+    for k, each in enumerate(each for each in quantities.all if each.name not in record.aliased):
         title, name = _SECTIONS[each.role], each.name
         if each.outcome:
             title, name = f"{each.outcome}: {title.lower()}", name[len(each.outcome) + 1 :]

@@ -49,7 +49,7 @@ class FormulaFit(Fit):
 
     @cached_property
     def _intake(self) -> FrameIntake:
-        return FrameIntake(self._predictor, self._readers, self._kept)
+        return FrameIntake(self._predictor, self._record.aliased, self._readers, self._kept)
 
     def _saved_formulas(self) -> Any:
         return {name: reader_fields(reader) for name, reader in self._readers.items()}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._checks import Floats
+from ..estimation.aliasing import Aliased
 from ..prediction.cohort import table_name
 from ..prediction.intake import FINE_SEARCH, ByOutcome, Intake, Needs, unknown_past
 from ..prediction.predictor import Predictor
@@ -18,9 +19,13 @@ from .trajectories import Trend, trajectory
 
 class FrameIntake(Intake):
     def __init__(
-        self, predictor: Predictor, readers: Mapping[str, Reader], kept: Mapping[str, Table]
+        self,
+        predictor: Predictor,
+        aliased: Aliased,
+        readers: Mapping[str, Reader],
+        kept: Mapping[str, Table],
     ) -> None:
-        super().__init__(predictor)
+        super().__init__(predictor, aliased)
         self.readers, self.kept = readers, kept
         self.trends = {
             name: Trend(readers[own.source], time)

@@ -63,6 +63,7 @@ class OutcomeRecipe:
             family=Hazard.name if spline else family.name,
             link=family.link,
             offset=inputs.offset,
+            weights=inputs.weights,
             zero_x=inputs.zero_x,
             time=inputs.time if "time" in family.options else None,
             x_names=self.x_names + spline,
@@ -71,7 +72,26 @@ class OutcomeRecipe:
             _identities=self.identities,
             **arguments,
         )
-        return outcome if rule is None else outcome._with_time_rule(rule)
+        return outcome if rule is None else outcome._with_time_rule(rule, self._by_subject())
+
+    def _by_subject(self) -> Outcome:
+        """The rows of a hazard as they were given, with each one's time as its exposure."""
+        inputs, (outer, inner) = self.inputs, self.ids
+        assert inputs.y is not None
+        return Outcome(
+            inputs.y,
+            inputs.x,
+            groups=outer,
+            inner_groups=inner,
+            family=Hazard.name,
+            offset=inputs.offset,
+            exposure=inputs.time,
+            weights=inputs.weights,
+            association=self.association and "loadings",
+            x_names=self.x_names,
+            z_names=None if self.association else self.z_names,
+            **self.reader.effect_columns(inputs.z),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +125,9 @@ class ModelRecipe:
             if error < 0.5 * settings.tol * estimator.scale:
                 return replace(record, time_error=error), estimator
             if remaining:
-                record, estimator = estimate(finer, settings, vector, record.held, progress)
+                record, estimator = estimate(
+                    finer, settings, vector, record.held, progress, record.aliased
+                )
                 continue
             problem = (
                 f"the hazard's integral over time has an error of about {error:.2g}; the current "

@@ -59,6 +59,7 @@ class Family:
     dispersion_name: ClassVar[str | None] = None
     support: ClassVar[str]  # "real", "positive", "unit", "counts", "trials", "categories", "events"
     example: ClassVar[float] = 0.0  # a response that is always possible
+    weights_are_precisions: ClassVar[bool] = False
 
     @property
     def kernel(self) -> str:
@@ -66,6 +67,17 @@ class Family:
 
     def mean(self, eta: Floats) -> Any:
         return LINKS[self.link].invert(eta)
+
+    def weighted(self, weights: Floats | None) -> tuple[Floats | None, Floats | None]:
+        """What row weights multiply the log densities by, and what they add to the log dispersion.
+
+        A precision divides the variance. At 0 it takes the row out, as any weight of 0 does.
+        """
+        if weights is None or not self.weights_are_precisions:
+            return weights, None
+        counted = weights > 0
+        multipliers = None if counted.all() else counted.astype(np.float64)
+        return multipliers, -0.5 * np.log(np.where(counted, weights, 1.0))
 
     def check_option(self, option: str, value: Any, name: str | None = None) -> None:
         """Refuse an option that the family lacks, and the absence of one that it needs."""
@@ -168,6 +180,7 @@ class Gaussian(Family):
     options = ("dispersion",)
     dispersion_name = "sigma"
     support = "real"
+    weights_are_precisions = True
 
     def check_support(self, y: Floats, trials: Floats | None) -> None:
         pass

@@ -69,6 +69,9 @@ class Outcome(Immutable):
     trials : int or array_like, optional
         For the binomial family.
     offset : float or array_like, optional
+    weights : array_like of shape (rows,), optional
+        Row weights: a Gaussian row has the variance ``sigma^2 / weight``, and any other row's log
+        density is multiplied by its weight. `Model` takes weights for whole clusters.
     zero_x : array_like of shape (rows, r), optional
         For the zero-inflated families, the columns of the logit of the zero probability. A column
         of ones by default.
@@ -96,11 +99,15 @@ class Outcome(Immutable):
     nested: bool
     rows: int
     clusters: Clusters
-    # The table has one array for y, one for any trials or exposure, then the design columns of
-    # each of the engine's three predictors; `spans` and `places` count from the first of those.
+    # The table has one array for y, one for any trials or exposure, one for any multipliers of the
+    # log densities, then the design columns of each of the engine's three predictors; `spans` and
+    # `places` count from the first of those.
     table: Floats
     spans: tuple[int, ...]
     places: dict[str, list[int]]
+    has_sizes: bool
+    weights: Floats | None  # in the table's order
+    subjects: "Outcome | None" = None  # the rows as given, if the table has rows over time
 
     def __init__(
         self,
@@ -113,6 +120,7 @@ class Outcome(Immutable):
         link: str | None = None,
         trials: ArrayLike | None = None,
         offset: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
         zero_x: ArrayLike | None = None,
         categories: int | None = None,
         time: ArrayLike | None = None,
@@ -166,6 +174,10 @@ class Outcome(Immutable):
         design.add("unit", 0, known)
         if kind.dispersion_name and time is None:
             design.add("dispersion", 1, [np.ones(rows)])
+        by_weight = None if weights is None else checked_weights(weights, rows)
+        multipliers, log_scales = kind.weighted(by_weight)
+        if log_scales is not None:
+            design.add("unit", 1, [log_scales])
         for predictor, sign in ((1, 1), (2, -1)) if categories else ():
             bound = response - (predictor - 1)  # the number of the row's upper or lower threshold
             design.add("thresholds", predictor, [bound == k for k in range(1, categories or 0)])
@@ -177,9 +189,11 @@ class Outcome(Immutable):
         else:
             clusters = find_nested_clusters(groups, inner_groups, rows)
         if time is not None and sizes is None:
-            table, clusters = _weibull_table(response, design, clusters)
+            table, clusters = _weibull_table(response, multipliers, design, clusters)
         else:
-            table = _table([response, sizes, *design.arrays], clusters.order)
+            table = _table([response, sizes, multipliers, *design.arrays], clusters.order)
+        if by_weight is not None:
+            by_weight = by_weight.copy() if clusters.order is None else by_weight[clusters.order]
         current = association.outcome if isinstance(association, CurrentValue) else None
         self._set(
             schema=OutcomeSchema(
@@ -191,6 +205,7 @@ class Outcome(Immutable):
                 current,
                 offset is not None,
                 TimeRule() if time is not None and (sizes is None or current) else None,
+                weights is not None,
             ),
             z_names=_names("z", z_names, z, np.hstack([random, inner]) if inner.size else random),
             inner_effects=inner.shape[1],
@@ -200,6 +215,8 @@ class Outcome(Immutable):
             table=read_only(table),
             spans=tuple(design.spans),
             places=design.places,
+            has_sizes=sizes is not None or time is not None,
+            weights=by_weight,
         )
 
     def __repr__(self) -> str:
@@ -208,23 +225,23 @@ class Outcome(Immutable):
             f"in {len(self.clusters.labels):,} clusters>"
         )
 
-    def _with_time_rule(self, rule: TimeRule) -> "Outcome":
+    def _with_time_rule(self, rule: TimeRule, subjects: "Outcome") -> "Outcome":
         """Note by which rule the rows of a hazard were made, so that a fit can make more."""
-        self._set(schema=replace(self.schema, time_rule=rule))
+        self._set(schema=replace(self.schema, time_rule=rule), subjects=subjects)
         return self
 
     def _without_rows(self) -> "Outcome":
         """Only where the columns are, for a process that does not hold them."""
         outline = copy.copy(self)
-        for name in ("rows", "clusters", "table"):
+        for name in ("rows", "clusters", "table", "weights"):
             del vars(outline)[name]
         return outline
 
     def _block(self, starts: Integers) -> Block:
         """For the engine, with the starts of a model's clusters."""
-        return Block(
-            self.schema.family.kernel, self.table, starts, self.sizes is not None, self.spans
-        )
+        multiplied = len(self.table) - self.spans[-1] > 1 + self.has_sizes
+        kernel = self.schema.family.kernel
+        return Block(kernel, self.table, starts, self.has_sizes, self.spans, multiplied)
 
     @property
     def y(self) -> Floats:
@@ -234,7 +251,7 @@ class Outcome(Immutable):
     @property
     def sizes(self) -> Floats | None:
         """The trials or the exposures in the table, if it has any."""
-        return self.table[1, :-SPARE] if len(self.table) - self.spans[-1] == 2 else None
+        return self.table[1, :-SPARE] if self.has_sizes else None
 
     @property
     def design(self) -> Floats:
@@ -287,15 +304,18 @@ def _table(arrays: list[Any], order: Integers | None) -> Floats:
     return table
 
 
-def _weibull_table(events: Floats, design: _Design, clusters: Clusters) -> tuple[Floats, Clusters]:
+def _weibull_table(
+    events: Floats, multipliers: Floats | None, design: _Design, clusters: Clusters
+) -> tuple[Floats, Clusters]:
     """Each row twice: for the log hazard at its event, and for its whole cumulative hazard.
 
     That is time^shape * exp(eta), so the second copy lacks the factor shape / time.
     """
     order = np.repeat(np.arange(len(events)) if clusters.order is None else clusters.order, 2)
-    table = _table([events, np.ones(len(events)), *design.arrays], order)
+    table = _table([events, np.ones(len(events)), multipliers, *design.arrays], order)
     table[1, ::2] = table[0, 1::2] = 0
-    table[[2 + design.places[role][-1] for role in ("log shape", "unit")], 1::2] = 0
+    first = len(table) - len(design.arrays)
+    table[[first + design.places[role][-1] for role in ("log shape", "unit")], 1::2] = 0
     return table, Clusters(clusters.labels, order, 2 * clusters.starts)
 
 
@@ -320,6 +340,12 @@ def checked_response(
         require(sizes >= 0, "exposure", sizes, "it cannot be negative")
     family.check_support(response, sizes)
     return response, sizes
+
+
+def checked_weights(weights: ArrayLike, rows: int) -> Floats:
+    checked = by_row("weights", weights, rows)
+    require(checked >= 0, "weights", checked, "none may be negative")
+    return checked
 
 
 def _random_columns(z: ArrayLike | None, rows: int, association: Any) -> Floats:

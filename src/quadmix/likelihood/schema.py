@@ -21,6 +21,7 @@ class OutcomeSchema:
     source: str | None  # the outcome whose current value that is
     has_offset: bool
     time_rule: TimeRule | None  # by which a survival outcome's rows are made
+    has_row_weights: bool = False
 
     def __post_init__(self) -> None:
         if self.baseline_names:

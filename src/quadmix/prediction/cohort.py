@@ -135,7 +135,7 @@ class Cohort:
     ) -> tuple[Integrator | NestedIntegrator, Floats]:
         """Over the history, with its coefficients."""
         blocks = [
-            predictor.block(name, predictor.linear(name, inputs), inputs.y, starts)
+            predictor.block(name, predictor.linear(name, inputs), inputs.y, starts, inputs.weights)
             for name, inputs, starts in self.observed
         ]
         coefficients = unit_coefficients(blocks if queries is None else [*blocks, queries.block])

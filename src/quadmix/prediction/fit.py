@@ -41,7 +41,7 @@ class Fit(Inference):
 
     @cached_property
     def _intake(self) -> Intake:
-        return Intake(self._predictor)
+        return Intake(self._predictor, self._record.aliased)
 
     def predict(
         self,

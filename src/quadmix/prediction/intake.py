@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._checks import Booleans, Floats, one_of
+from ..estimation.aliasing import Aliased
 from ..likelihood.schema import OutcomeSchema
 from .breaks import find_breaks
 from .cohort import Cohort, Subjects, gather_cohort
+from .estimability import require_estimable
 from .predictor import Predictor
 from .questions import Categories, LinkValue, Probability, Question, Rate
 from .rows import Rows, current_columns
@@ -79,7 +81,8 @@ def is_by_outcome(data: Any) -> bool:
 class Intake:
     """Reads what a fit is asked. This one takes `Rows`; that of a formula takes data frames too."""
 
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, predictor: Predictor, aliased: Aliased) -> None:
+        self.aliased = aliased
         self.schema, outcomes = predictor.schema, predictor.schema.outcomes
         self.askers = {name: askers_of(own) for name, own in outcomes.items()}
         self.direct = [name for name, own in outcomes.items() if not own.association]
@@ -160,6 +163,8 @@ class Intake:
         if not after and not before:
             raise ValueError("the data have no rows")
         cohort = gather_cohort(self.schema, self.rules, after, before, not (before or needs.ids))
+        if self.aliased:
+            require_estimable(cohort, self.aliased)
         for each in (*cohort.new, *cohort.history):
             if each.inputs.breaks is None and each.name in self.searched:
                 each.inputs.breaks = self._search_for_breaks(each)

@@ -67,7 +67,9 @@ class Predictor:
             eta, linear.sizes, self.dispersions[name], self.parts[name, "thresholds"], zero
         )
 
-    def block(self, name: str, linear: Linear, y: Any, starts: Integers) -> Block:
+    def block(
+        self, name: str, linear: Linear, y: Any, starts: Integers, weights: Floats | None = None
+    ) -> Block:
         """Rows of the outcome's own family."""
         own, first, second = self.schema.outcomes[name], None, linear.zero_logit
         if own.categories:
@@ -75,7 +77,11 @@ class Predictor:
             first, second = bounds[y.astype(np.intp)], bounds[y.astype(np.intp) - 1]
         elif own.family.dispersion_name and own.family.support != "events":
             first = self.parts[name, "dispersion"]
-        return make_block(own.family.kernel, linear, y, linear.sizes, starts, first, second)
+        multipliers, log_scales = own.family.weighted(weights)
+        if log_scales is not None:
+            first = first + log_scales
+        kernel = own.family.kernel
+        return make_block(kernel, linear, y, linear.sizes, starts, first, second, multipliers)
 
 
 def _weibull(inputs: Inputs, shape: float | None) -> tuple[Floats, Floats | None]:
@@ -97,10 +103,11 @@ def make_block(
     starts: Integers,
     first: Any = None,
     second: Any = None,
+    multipliers: Floats | None = None,
 ) -> Block:
     """The design columns are eta, the slopes, and the family's `first` and `second` predictors."""
     rows, effects = linear.slopes.shape
-    lead, axes = 1 if sizes is None else 2, 1 + effects
+    lead, axes = 1 + (sizes is not None) + (multipliers is not None), 1 + effects
     with_first = axes + (first is not None)
     spans = 0, axes, with_first, with_first + (second is not None)
     table = np.zeros((lead + spans[-1], rows + SPARE))
@@ -108,11 +115,13 @@ def make_block(
     filled[0], filled[lead], filled[lead + 1 : lead + axes] = y, linear.eta, linear.slopes.T
     if sizes is not None:
         filled[1] = sizes
+    if multipliers is not None:
+        filled[lead - 1] = multipliers
     if first is not None:
         filled[lead + axes] = first
     if second is not None:
         filled[-1] = second
-    return Block(kernel, table, starts, sizes is not None, spans)
+    return Block(kernel, table, starts, sizes is not None, spans, multipliers is not None)
 
 
 def unit_coefficients(blocks: list[Block]) -> Floats:

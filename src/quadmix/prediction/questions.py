@@ -225,9 +225,19 @@ class Response(Question):
                 "to draw binomial responses, the new rows need their trials: trials= in Rows, or "
                 "the columns of cbind(), with any split into successes and failures"
             )
+        weighted = cohort.schema.outcomes[self.name].has_row_weights
+        if weighted and self.family.weights_are_precisions and self.inputs.weights is None:
+            raise ValueError(
+                "the variance of a response is sigma^2 over its weight, so to draw one the new "
+                "rows need their weights: weights= in Rows, or that column"
+            )
+        self.log_scales = self.family.weighted(self.inputs.weights)[1]
 
     def _given(self, predictor: Predictor, linear: Linear, eta: Floats) -> Any:
         conditions = predictor.conditions(self.name, linear, eta)
+        if self.log_scales is not None:
+            dispersions = conditions.dispersion * np.exp(self.log_scales)
+            conditions = replace(conditions, dispersion=dispersions)
         return np.asarray(self.family.sample(conditions, self.rng), dtype=np.float64)
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from .._checks import Floats, Integers, by_row, finite, require
 from ..likelihood.hazards import TimeRule
-from ..likelihood.outcomes import checked_response
+from ..likelihood.outcomes import checked_response, checked_weights
 from ..likelihood.schema import OutcomeSchema, Schema
 
 Current = Callable[[Floats, Integers], "Rows"]
@@ -45,6 +45,8 @@ class Rows:
         For a survival outcome, all the times at which each row's `current` jumps or bends, with
         zeros as padding. Without them `current` is searched for such times, unless the formula
         shows that there are none; ``()`` says the same.
+    weights : array_like, optional
+        If the model has row weights: in a history, and to draw Gaussian responses.
     """
 
     x: ArrayLike
@@ -60,6 +62,7 @@ class Rows:
     since: ArrayLike | None = None
     current: "Current | None" = None
     breaks: ArrayLike | None = None
+    weights: ArrayLike | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -82,6 +85,7 @@ class Inputs:
     current_x: Floats | None = None
     current_offset: Floats | None = None
     breaks: Floats | None = None
+    weights: Floats | None = None
 
     def take(self, rows: Integers) -> "Inputs":
         taken: list[Any] = [a if a is None else _take(a, rows) for a in _arrays_of(self)]
@@ -159,6 +163,12 @@ def read_rows(schema: Schema, name: str, rows: Rows, history: bool) -> Inputs:
         inputs.breaks = _breaks(rows.breaks, count)
     if rows.current is not None and not survival:
         add_current_value(schema, name, rows.current, inputs, np.arange(count))
+    if rows.weights is not None:
+        if not own.has_row_weights:
+            raise ValueError("the model has no row weights; leave weights out of the rows")
+        inputs.weights = checked_weights(rows.weights, count)
+    elif history and own.has_row_weights:
+        raise ValueError("the model has row weights, so the rows of a history need weights")
     if history:
         _add_response(own, rows, inputs)
     elif rows.trials is not None:
@@ -255,4 +265,6 @@ def over_time(subjects: Inputs, rule: TimeRule | None) -> tuple[Inputs, Integers
     if rule is not None and rule.knots:
         x = np.hstack([x, rule.baseline(times)])
     kept_start = start[owners] if rule is None else None
-    return Inputs(x, z, y, weights, offset, time=times, start=kept_start), owners
+    inputs = Inputs(x, z, y, weights, offset, time=times, start=kept_start)
+    inputs.weights = None if subjects.weights is None else subjects.weights[owners]
+    return inputs, owners

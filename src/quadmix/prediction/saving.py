@@ -14,6 +14,7 @@ import numpy as np
 
 from .._checks import Floats
 from .._limits import MAX_CATEGORIES, MAX_EFFECTS, MAX_FILE_BYTES
+from ..estimation.aliasing import coefficient_names
 from ..estimation.findings import Findings
 from ..estimation.inference import Inference
 from ..estimation.record import Record
@@ -211,4 +212,11 @@ def _rebuild_record(saved: dict[str, Any]) -> Record:
     expect(vector.shape == (size,) and np.isfinite(vector).all(), "the estimates")
     expect(flat.out_of_range(vector) is None, "the estimates")
     expect(root.ndim == 2 and root.shape[1] <= len(root) == size, "the covariances")
-    return typed(Record, saved, schema=schema, findings=findings)
+    record = typed(Record, saved, schema=schema, findings=findings)
+    predictors = [
+        coefficient_names(*each, role) for each in outcomes.items() for role in ("x", "zero")
+    ]
+    widths = {name: len(names) + 1 for names in predictors for name in names}
+    for name, relation in record.aliased.items():
+        expect(len(relation) == widths[name] and record.held[name] == 0, "the aliased columns")
+    return record

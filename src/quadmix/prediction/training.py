@@ -19,6 +19,7 @@ def _inputs(outcome: Outcome) -> Inputs:
 
     offset = design[places["unit"][0]] if outcome.schema.has_offset else None
     inputs = Inputs(design[places["x"]].T, design[places["z"]].T, outcome.y, outcome.sizes, offset)
+    inputs.weights = outcome.weights
     inputs.zero_x, inputs.current_x = columns("zero"), columns("current x")
     if "current offset" in places:
         inputs.current_offset = design[places["current offset"][0]]

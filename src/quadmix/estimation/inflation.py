@@ -1,0 +1,169 @@
+"""The faces of a zero-inflated model: the edges at which some rows have no inflation at all.
+
+Those rows' zero logits are minus infinity there. If the zero part's columns can lower them and
+leave the other rows alone, as for one level of a factor, the face is a proper model of its own.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from .._checks import Booleans, Floats
+from ..likelihood.likelihood import Likelihood
+from .conditioning import triangular_root
+from .samples import Sample
+
+_DEEP_LOGIT = -15.0  # below which a row's derivatives may be all rounding
+FLAT_LOGIT = -4.0  # below which the likelihood flattens exponentially
+_ROUNDING = 1e-6
+
+
+class Face(NamedTuple):
+    """Coefficients `base + depth * direction` give its rows zero logits of about -depth or less.
+
+    The other rows' logits do not depend on the depth. `open` marks the coefficients that these
+    rows leave undetermined, and holding those in `pivots` is enough to determine the rest.
+    """
+
+    base: Floats
+    direction: Floats
+    open: Booleans
+    pivots: Booleans
+
+
+@dataclass(frozen=True, eq=False)
+class ZeroPart:
+    """An outcome's zero logit, whose coefficients are these `entries` of the flat vector."""
+
+    sample: Sample
+    outcome: str
+    entries: list[int]
+
+    def face(self, vector: Floats, step: Floats | None, held: Collection[int]) -> Face | None:
+        """Find the face whose rows are far down already, and that any `step` takes further down."""
+        coef = vector[self.entries]
+        selection = {
+            "name": self.outcome,
+            "coef": coef,
+            "step": None if step is None else step[self.entries],
+        }
+        parts = self.sample.each(_split_sums, **selection)
+        roots, products, sums = zip(*parts, strict=True)
+        products, sums = np.sum(products, axis=0), np.sum(sums, axis=0)
+        if not products.any():
+            return None
+        # The directions that move no other row, each with a 1 for one dependent column.
+        free = np.array([k not in held for k in self.entries])
+        others = np.concatenate(roots)[:, free]
+        sizes = np.sqrt(np.square(others).sum(axis=0) + products.diagonal()[free])
+        root = triangular_root(others, 100 * sizes)
+        dependent = root.diagonal() == 0
+        if not dependent.any():
+            return None
+        null = np.zeros((len(coef), np.count_nonzero(dependent)))
+        null[free] = np.linalg.inv(root + np.diag(dependent))[:, dependent]
+        null[free] /= np.sqrt(np.einsum("jk,jl,lk->k", null, products, null))
+        null[free] *= abs(null[free]) * sizes[:, None] > _ROUNDING
+
+        # Least squares gives the direction that lowers the rows most evenly, and their own.
+        targets = null.T @ np.column_stack([-sums, products @ coef])
+        directions = null @ np.linalg.lstsq(null.T @ products @ null, targets)[0]
+        found = self.sample.each(_least_falls, null=null, directions=directions, **selection)
+        falls = np.min(found, axis=0)
+        pivots = np.zeros(len(coef), dtype=bool)
+        pivots[free] = dependent
+        for k in np.flatnonzero(falls > 1e-2):
+            base = coef - directions[:, 1]
+            return Face(base, directions[:, k] / falls[k], null.any(axis=1), pivots)
+        return None
+
+    def levels(self, held: Collection[int]) -> Iterator[Floats]:
+        """Yield the coefficients that are 1 in one set of rows and 0 in the rest.
+
+        The sets are all the rows, either value of a binary column, and the reference level of
+        each factor, whose dummies are neighbours that exclude one another.
+        """
+        parts = self.sample.each(_products_and_range, name=self.outcome)
+        products, lows, highs = (np.array(each) for each in zip(*parts, strict=True))
+        low, high, gram = lows.min(axis=0), highs.max(axis=0), products.sum(axis=0)
+        gram /= gram[-1, -1]
+        # Each of these combines the columns and a last one of ones.
+        one, sets, covered = np.eye(len(gram))[-1], [], np.zeros(len(gram))
+        for k in np.flatnonzero(low < high):
+            dummy = (np.eye(len(gram))[k] - low[k] * one) / (high[k] - low[k])
+            if abs(dummy @ gram @ (one - dummy)) < 1e-10:
+                if covered @ gram @ dummy > 1e-10:
+                    sets.append(one - covered)
+                    covered = np.zeros(len(gram))
+                sets.append(dummy)
+                covered = covered + dummy
+        sets.append(one - covered)
+        if covered.any():
+            sets.append(one)
+        free = [k for k, entry in enumerate(self.entries) if entry not in held]
+        for indicator in sets:
+            coef, share = np.zeros(len(gram)), indicator @ gram @ indicator
+            coef[free] = np.linalg.lstsq(gram[np.ix_(free, free)], (gram @ indicator)[free])[0]
+            if share > 1e-10 > abs((coef - indicator) @ gram @ (coef - indicator)):
+                yield coef[:-1]
+
+    def mean_rows(self, vector: Floats, levels: Floats) -> Floats:
+        """For each of the levels, the mean of its rows, weighted by their zero probabilities."""
+        coef = vector[self.entries]
+        sums, weights = self.sample.total(_level_sums, name=self.outcome, coef=coef, levels=levels)
+        means: Floats = sums / weights[:, None]
+        return means
+
+
+def _columns(part: Likelihood, name: str) -> Floats:
+    outcome = part._layout.outcomes[name]
+    return outcome.design[-len(outcome.places["zero"]) :]
+
+
+def _vanishing(columns: Floats, coef: Floats, step: Floats | None) -> Booleans:
+    logits = coef @ columns
+    if step is None:
+        return logits < FLAT_LOGIT
+    # Within a fifth of a standard error the likelihood is a parabola in exp(logit), and a step
+    # of over a half puts its top at 0 or beyond.
+    return (logits < _DEEP_LOGIT) | ((logits < FLAT_LOGIT) & (step @ columns < -0.6))
+
+
+def _split_sums(
+    part: Likelihood, name: str, coef: Floats, step: Floats | None
+) -> tuple[Floats, Floats, Floats]:
+    """A root of the other rows' products; the products and the sums of the vanishing rows."""
+    columns = _columns(part, name)
+    vanishing = _vanishing(columns, coef, step)
+    own = columns[:, vanishing]
+    return (
+        np.asarray(np.linalg.qr(columns[:, ~vanishing].T, mode="r")),
+        own @ own.T,
+        own.sum(axis=1),
+    )
+
+
+def _least_falls(
+    part: Likelihood, name: str, coef: Floats, step: Floats | None, null: Floats, directions: Floats
+) -> Floats:
+    """The least by which each direction lowers a row that can be moved."""
+    columns = _columns(part, name)
+    own = columns[:, _vanishing(columns, coef, step)]
+    movable = (abs(null.T @ own) > _ROUNDING * (abs(null.T) @ abs(own))).any(axis=0)
+    falls: Floats = (-directions.T @ own[:, movable]).min(axis=1, initial=np.inf)
+    return falls
+
+
+def _products_and_range(part: Likelihood, name: str) -> tuple[Floats, Floats, Floats]:
+    columns = _columns(part, name)
+    with_ones = np.vstack([columns, np.ones(columns.shape[1])])
+    return with_ones @ with_ones.T, columns.min(axis=1), columns.max(axis=1)
+
+
+def _level_sums(part: Likelihood, name: str, coef: Floats, levels: Floats) -> tuple[Floats, Floats]:
+    columns = _columns(part, name)
+    weights = (levels @ columns > 0.5) * expit(np.maximum(coef @ columns, -500))
+    return weights @ columns.T, weights.sum(axis=1)

@@ -1,0 +1,166 @@
+"""Profiles of each variance in the working linear mixed model, which show other maxima cheaply.
+
+About a maximum, each row's log density is taken as a quadratic in its linear predictor. That is
+exact for Gaussian rows. In this model the variance of one principal component of the effects can
+be moved from 0 to infinity, with the coefficients following, from a few sums over the clusters.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._checks import Floats
+from ..likelihood.integrator import Integrator
+from ..likelihood.likelihood import Likelihood
+from ..likelihood.nested import NestedIntegrator
+
+_LEAST_PRECISION = 1e-6
+
+
+class Components(NamedTuple):
+    """The principal components of the effects, of which `profiled` are free to move.
+
+    `columns` has a row for each component and then for each free coefficient, which says how it
+    combines the engine's columns. `from_modes` takes a cluster's u to its components.
+    """
+
+    variances: Floats
+    columns: Floats
+    from_modes: Floats
+    profiled: Sequence[int]
+
+
+class ClusterSums(NamedTuple):
+    """What the profile of one component needs, over the coefficients' columns and the response.
+
+    `within` has their products within clusters. The clusters are binned by the precision with
+    which they show the component: a bin has their weight, their mean precision, and the products
+    of their weighted means.
+    """
+
+    within: Floats
+    weights: Floats
+    precisions: Floats
+    between: Floats
+
+    @staticmethod
+    def joined(parts: Sequence["ClusterSums"]) -> "ClusterSums":
+        within, *bins = zip(*parts, strict=True)
+        return ClusterSums(sum(within[1:], within[0]), *map(np.concatenate, bins))
+
+
+def cluster_sums(
+    part: Likelihood,
+    integrator: Integrator | NestedIntegrator | None,
+    modes: Any,
+    coefficients: Floats,
+    components: Components,
+    workers: int,
+) -> list[ClusterSums]:
+    """Return the sums of each profiled component, for one part of a sample."""
+    integrator, count = integrator or part._integrator, len(components.variances)
+    found = integrator.expand(coefficients, components.columns[:count], workers, modes)
+    fixed = components.columns[count:]
+    # For each component and cluster: its products with the components, columns and response.
+    sums = np.empty((count, len(components.columns) + 1, found.by_cluster.shape[2]))
+    np.matmul(components.columns, found.by_cluster[:, :-1], out=sums[:, :-1])
+    sums[:, -1] = found.by_cluster[:, -1]
+    totals = np.zeros((len(fixed) + 1,) * 2)
+    totals[:-1, :-1] = fixed @ found.products @ fixed.T
+    totals[-1, :-1] = totals[:-1, -1] = fixed @ found.scores
+    values = components.from_modes @ found.modes.T
+    weights = np.ones(integrator.clusters) if part.weights is None else part.weights
+
+    level = _Level(sums, totals, weights, components)
+    if not isinstance(integrator, NestedIntegrator):
+        level.add_to_response(range(count), values)
+        return list(level.profiles(range(count)))
+    # For the inner components the outer ones stay at their modes, which keeps the clusters apart.
+    outer, inner = range(integrator.outer_effects), range(integrator.outer_effects, count)
+    level.weights = weights.repeat(np.diff(integrator.firsts))
+    level.add_to_response(inner, values)
+    of_inner = list(level.profiles(inner))
+    level.add_to_response(outer, values)
+    sums, totals = level.integrated(inner)
+    sums = np.add.reduceat(sums, integrator.firsts[:-1], axis=2)
+    return [*_Level(sums, totals, weights, components).profiles(outer), *of_inner]
+
+
+@dataclass(eq=False)
+class _Level:
+    """The weighted products of one level's clusters, as `cluster_sums` lays them out."""
+
+    sums: Floats
+    totals: Floats
+    weights: Floats
+    components: Components
+
+    def add_to_response(self, chosen: range, values: Floats) -> None:
+        """The working response is the residual plus the cluster's effects at their mode."""
+        for k in chosen:
+            self.sums[:, -1] += self.sums[:, k] * values[k]
+            self.totals[-1, :-1] += self.sums[k, len(self.sums) : -1] @ (values[k] * self.weights)
+        self.totals[:-1, -1] = self.totals[-1, :-1]
+
+    def integrated(self, chosen: Sequence[int]) -> tuple[Floats, Floats]:
+        """The sums and totals once some components are integrated out, one after another."""
+        sums, totals, count = self.sums, self.totals, len(self.sums)
+        for k in chosen:
+            variance = self.components.variances[k]
+            shrunk = sums[k] * (variance / (1 + variance * sums[k, k].clip(min=0)))
+            totals = totals - (shrunk[count:] * self.weights) @ sums[k, count:].T
+            sums = sums - sums[:, k, None] * shrunk
+        return sums, totals
+
+    def profiles(self, level: range) -> Iterator[ClusterSums]:
+        for k in level:
+            if k in self.components.profiled:
+                sums, totals = self.integrated([other for other in level if other != k])
+                yield _binned(sums[k, k], sums[k, len(sums) :], totals, self.weights)
+
+
+def _binned(precisions: Floats, sums: Floats, totals: Floats, weights: Floats) -> ClusterSums:
+    precisions = np.maximum(precisions, _LEAST_PRECISION)
+    bins = np.frexp(precisions)[1].astype(np.int16)  # a factor of 2 wide
+    bins -= bins.min()
+    counts = np.bincount(bins, weights)
+    used = counts.nonzero()[0]
+    scaled = (sums * np.sqrt(weights / precisions)).take(bins.argsort(kind="stable"), axis=1)
+    edges = [0, *np.bincount(bins).cumsum().tolist()]
+    members = (scaled[:, edges[k] : edges[k + 1]] for k in used.tolist())
+    between = np.array([each @ each.T for each in members]).reshape(-1, *totals.shape)
+    means = np.bincount(bins, weights * precisions)[used] / counts[used]
+    return ClusterSums(totals - between.sum(axis=0), counts[used], means, between)
+
+
+class VarianceProfile:
+    """The working model on a grid of variances, each twice the one before.
+
+    `steps` are the changes of the coefficients there. `ratios` are the clusters' squared scores
+    over what the variance leads one to expect, so the profile rises where they are above 1. `scales`
+    are what the variances of the rows and of the effects would then be multiplied by, if they may.
+    """
+
+    def __init__(self, sums: ClusterSums, fitted: float, rows: float) -> None:
+        precisions, greatest = sums.precisions, sums.precisions.max()
+        typical = max(fitted, sums.weights.sum() / (sums.weights @ precisions))
+        span = min(1e6 * typical * greatest, 1e13)
+        self.variances = 2.0 ** np.arange(-5, np.log2(span)) / greatest
+        shares = 1 / (1 + np.append(self.variances, fitted)[:, None] * precisions)
+        size = len(sums.within)
+        products = (shares @ sums.between.reshape(-1, size**2)).reshape(-1, size, size)
+        products += sums.within
+        normal = products[:, :-1, :-1]
+        normal *= 1 + 1e-13 * np.eye(size - 1)
+        normal += 1e-12 * np.eye(size - 1)
+        residual = np.ones((len(products), size))
+        residual[:, :-1] = -np.linalg.solve(normal, products[:, :-1, -1:])[..., 0]
+        squares = (products[:, -1] * residual).sum(axis=1)
+        by_bin = ((residual @ sums.between) * residual).sum(axis=2).T
+        expected = shares @ (sums.weights * precisions)
+        self.steps = -residual[:-1, :-1]
+        self.ratios = ((by_bin * shares**2) @ precisions / expected)[:-1].clip(min=1e-300)
+        self.scales = (1 + (squares[:-1] - squares[-1]) / rows).clip(min=1e-3)
+        self.expected = expected[:-1]
