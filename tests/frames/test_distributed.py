@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -224,14 +225,33 @@ def test_parquet_files_keep_their_partitions(data, tmp_path):
         qm.fit("sparse ~ (1 | id)", stored, family="poisson")
 
 
-@pytest.mark.parametrize("kind", [float, object])
-def test_ids_of_another_type_in_one_partition(data, kind):
-    first, second = data[:200], data[200:].astype({"id": kind})
-    parts = [dask.delayed(first), dask.delayed(second)]
+def objects(convert):
+    return lambda ids: pd.Series(list(map(convert, ids.tolist())), ids.index, dtype=object)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (pd.Series.copy, lambda ids: ids.astype(float)),
+        (pd.Series.copy, objects(int)),
+        (objects(int), objects(float)),
+        (objects(Decimal), objects(lambda k: Decimal(f"{k}.0"))),
+        (objects(lambda k: k / 10), objects(lambda k: Decimal(k) / 10)),
+        (lambda ids: ids + 10**17, objects(lambda k: Decimal(k + 10**17))),
+        (lambda ids: ids + 10**17, lambda ids: (ids + 10**17).astype(np.uint64)),
+    ],
+)
+def test_ids_of_another_type_in_one_partition(data, first, second):
+    parts = data[:200].assign(id=first(data.id[:200])), data[200:].assign(id=second(data.id[200:]))
     with dask.config.set({"dataframe.convert-string": False}):
-        frame = dd.from_delayed(parts, meta=first[:0], verify_meta=False)
-    whole = pd.concat([first, second])
-    assert_same(*(qm.fit("count ~ (1 | id)", each, family="poisson") for each in (frame, whole)))
+        frame = dd.from_delayed(list(map(dask.delayed, parts)), parts[0][:0], verify_meta=False)
+    assert_same(*(qm.fit("count ~ (1 | id)", each, family="poisson") for each in (frame, data)))
+
+
+def test_numbers_that_dask_made_into_two_texts_are_refused(data):
+    ids = pd.concat([objects(int)(data.id[:200]), objects(float)(data.id[200:])])
+    with pytest.raises(ValueError, match=r"text ids '\d+' and '\d+\.0'.*convert-string"):
+        qm.fit("count ~ (1 | id)", split(data.assign(id=ids)), family="poisson")
 
 
 def test_a_local_fit_does_not_import_dask():

@@ -7,7 +7,8 @@ import difflib
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 from .._checks import Booleans, Floats, Integers
 from .._core.clustering import run_starts
+from ..likelihood.groups import python_scalar
 
 Kind = Literal["numeric", "boolean", "text", "categorical"]
 
@@ -32,6 +34,8 @@ class Column:
 
     Text and categorical columns hold codes into `labels`; `ordered` says that the user chose the
     order of those labels. Integers stay integers here, because float64 would merge long ids.
+    For the same reason, where decimals or numbers of several types have become floats or text,
+    `exact` has the same rows with the user's own numbers as labels.
     """
 
     name: str
@@ -39,9 +43,11 @@ class Column:
     values: NDArray[Any]
     labels: NDArray[Any] | None = None
     ordered: bool = False
+    exact: Column | None = None
 
     def take(self, rows: Integers) -> Column:
-        return Column(self.name, self.kind, self.values[rows], self.labels, self.ordered)
+        exact = self.exact and self.exact.take(rows)
+        return Column(self.name, self.kind, self.values[rows], self.labels, self.ordered, exact)
 
     def plain(self) -> NDArray[Any]:
         """The values, with labels in place of their codes."""
@@ -109,9 +115,25 @@ class Table:
             codes = (np.cumsum(occurs, dtype=np.int64) - 1)[codes]
         return codes, column.labels[occurs]
 
+    def exact_categories(self, column: Column) -> tuple[Integers, NDArray[Any]]:
+        """As `categories`, but no number is rounded or written as text."""
+        if column.exact is None:
+            return self.categories(column)
+        self._require_finite_column(column)
+        codes, labels = self.categories(column.exact)
+        return codes, _simplest_numbers(labels.tolist())
+
     def _require_finite_column(self, column: Column) -> None:
         if column.values.dtype.kind == "f":
             self.require_finite(column.values, f"Column {column.name!r}")
+
+
+def _simplest_numbers(numbers: list[Any]) -> NDArray[Any]:
+    """The same values, with whole numbers as integers, and as int64 if all of them fit."""
+    simplest = [int(each) if abs(each) < 1e308 and each == int(each) else each for each in numbers]
+    if all(type(each) is int and abs(each) < 2**63 for each in simplest):
+        return np.array(simplest, dtype=np.int64)
+    return np.array(simplest, dtype=object)
 
 
 def read_table(data: Any, names: Iterable[str], *, drop_missing: bool) -> Table:
@@ -262,7 +284,27 @@ def _from_polars(name: str, series: Any) -> tuple[Column, Booleans]:
     return _read_column(name, series.to_list())
 
 
+def _with_common_arrow_type(series: pd.Series[Any]) -> pd.Series[Any]:
+    """The same values, in place of an Arrow type that pandas can neither sort nor take from."""
+    if not isinstance(series.dtype, pd.ArrowDtype):
+        return series
+    arrow, own = sys.modules["pyarrow"], series.dtype.pyarrow_dtype
+    coded = arrow.types.is_dictionary(own)
+    values = own.value_type if coded else own
+    if str(values) == "string_view":
+        common = arrow.large_string()
+    elif arrow.types.is_decimal(values) and values.bit_width < 128:
+        common = arrow.decimal128(values.precision, values.scale)
+    else:
+        return series
+    if coded:
+        common = arrow.dictionary(own.index_type, common, own.ordered)
+    cast = series.array.__arrow_array__().cast(common)
+    return pd.Series(pd.arrays.ArrowExtensionArray(cast))
+
+
 def _from_pandas(name: str, series: pd.Series[Any]) -> tuple[Column, Booleans]:
+    series = _with_common_arrow_type(series)
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         return _from_categorical(name, pd.Categorical(series.array))
@@ -297,10 +339,21 @@ def _from_categorical(name: str, coded: pd.Categorical[Any]) -> tuple[Column, Bo
     labels = plain.to_numpy(dtype=_WIDEST_DTYPE.get(categories.dtype.kind, object))
     # astype("category") sorts text alphabetically, which is nobody's choice of order.
     ordered = bool(coded.ordered) or is_numeric or not categories.is_monotonic_increasing
-    return Column(name, "categorical", coded.codes, labels, ordered), coded.codes < 0
+    column = Column(name, "categorical", coded.codes, labels, ordered)
+    if plain is not categories:
+        own = np.fromiter(map(python_scalar, categories), dtype=object, count=len(categories))
+        if _are_numbers(own):
+            column = replace(column, exact=replace(column, labels=own))
+    return column, coded.codes < 0
+
+
+def _are_numbers(labels: NDArray[Any]) -> bool:
+    return set(map(type, labels)) <= {int, float, Decimal}
 
 
 def _from_objects(name: str, series: pd.Series[Any]) -> tuple[Column, Booleans]:
+    if series.dtype == object and pd.api.types.infer_dtype(series).startswith("mixed"):
+        series = pd.Series(list(map(python_scalar, series)), dtype=object)
     try:
         codes, distinct = pd.factorize(series, sort=True)
     except (TypeError, NotImplementedError):
@@ -319,8 +372,11 @@ def _from_objects(name: str, series: pd.Series[Any]) -> tuple[Column, Booleans]:
         with contextlib.suppress(OverflowError):  # longer ids stay exact as Python integers
             labels = labels.astype(np.int64)
         return _from_numbers(name, labels[codes], missing)
-    if content in ("floating", "mixed-integer-float", "decimal"):
+    if content == "floating":
         return _from_numbers(name, labels.astype(np.float64)[codes], missing)
+    if _are_numbers(labels):
+        exact = Column(name, "categorical", codes, labels)
+        return Column(name, "numeric", labels.astype(np.float64)[codes], exact=exact), missing
     if content.startswith(("date", "time", "period")):
         raise TypeError(
             f"Column {name!r} holds dates or times, such as {labels[0]}. Convert it to numbers "

@@ -1,12 +1,11 @@
 """Fit a Dask DataFrame: one prepared model for each partition, which stays on its worker."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import dask
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
@@ -24,6 +23,7 @@ from .formula_fit import FormulaFit
 from .origins import naming_origins, with_origins
 from .parts import family_of
 from .recipes import OutcomeRecipe
+from .shuffle import refuse_numbers_split_as_text, shuffle_by_cluster
 from .specification import Submodel
 from .submodels import Assembly, cluster_weights
 from .survey import learn_scaling, require_global_bases, specimen_rows
@@ -62,7 +62,8 @@ def _prepare(
     _require_written_nesting(submodel.formula)
     _require_known_categories(submodel.data, expressions)
 
-    parts, rows, dropped = _complete_rows(submodel.data[used])
+    ids = {name for term in parse_formula(submodel.formula).random for name in term.grouping}
+    parts, rows, dropped = _complete_rows(submodel.data[used], ids)
     states, ordinal = learn_scaling(parts, expressions), family.support == "categories"
     specimen = pd.concat(
         parts.each(specimen_rows, expressions=expressions, states=states, ordinal=ordinal)
@@ -70,7 +71,7 @@ def _prepare(
     with naming_origins(specimen):
         assembly = Assembly({"": replace(submodel, data=specimen)}, weights, states)
 
-    shuffled = _shuffle(parts, specimen, assembly.first.design.levels[0])
+    shuffled = shuffle_by_cluster(parts, specimen, assembly.first.design.levels[0])
     sample, events, sample_size = _prepare_parts(shuffled, assembly, weights)
     notes = assembly.first.describe(events, dropped)
     counts = {"rows": {"": rows}, "sample_size": sample_size, "dropped": dropped}
@@ -97,40 +98,38 @@ def _require_known_categories(data: Any, expressions: Sequence[Expression]) -> N
             )
 
 
-def _complete_rows(selected: Any) -> tuple[Partitions, int, int]:
+def _complete_rows(selected: Any, ids: Collection[str]) -> tuple[Partitions, int, int]:
     """The partitions' rows with no missing value, their number, and that of the others."""
     # Tuning merges partitions, and errors must name the user's own.
     with dask.config.set({"optimization.tune.active": False}):
         source = selected.to_delayed()
     # Kept, so that the source is read once.
     numbered = Partitions(Partitions(source).keep(with_origins, range(len(source))))
-    totals, sizes, missing = zip(*numbered.each(_count), strict=True)
+    totals, sizes, missing, types = zip(*numbered.each(_count), strict=True)
     require_rows(sum(totals))
     if not any(sizes):
         by_column = zip(selected.columns, np.sum(missing, axis=0), strict=True)
         raise no_rows_left(sum(totals), dict(by_column))
     filled = Partitions(list(itertools.compress(numbered.values, sizes)))
-    return Partitions(filled.keep(_without_missing)), sum(sizes), sum(totals) - sum(sizes)
+    by_name = zip(
+        selected.columns, zip(*itertools.compress(types, sizes), strict=True), strict=True
+    )
+    # To join partitions pandas would round long integers to the floats of another one.
+    mixed = [name for name, own in by_name if name in ids and len(set(own)) > 1]
+    parts = Partitions(filled.keep(_without_missing, as_objects=mixed))
+    return parts, sum(sizes), sum(totals) - sum(sizes)
 
 
-def _count(rows: pd.DataFrame) -> tuple[int, int, Any]:
+def _count(rows: pd.DataFrame) -> tuple[int, int, Any, list[str]]:
+    """All the rows, the complete ones, and each column's missing values and type."""
     missing = missing_values(rows)
-    return len(rows), int(np.count_nonzero(~missing.any(axis=0))), missing.sum(axis=1)
+    complete = int(np.count_nonzero(~missing.any(axis=0)))
+    return len(rows), complete, missing.sum(axis=1), list(map(str, rows.dtypes))
 
 
-def _without_missing(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.take(np.flatnonzero(~missing_values(rows).any(axis=0)))
-
-
-def _shuffle(parts: Partitions, like: pd.DataFrame, ids: Sequence[str]) -> Partitions:
-    """As many partitions, with all of a cluster's rows in one."""
-    # Dask hashes numeric ids by value, whatever their type in each partition.
-    meta = like.infer_objects().iloc[:0]
-    # Left to itself it would turn every column of objects into text.
-    with dask.config.set({"dataframe.convert-string": False}):
-        frame = dd.from_delayed(list(parts.values), meta=meta, verify_meta=False)
-    # Unlike the other methods, a shuffle by tasks can rebuild one lost partition by itself.
-    return Partitions(frame.shuffle(on=list(ids), shuffle_method="tasks").to_delayed())
+def _without_missing(rows: pd.DataFrame, as_objects: Sequence[str]) -> pd.DataFrame:
+    complete = rows.take(np.flatnonzero(~missing_values(rows).any(axis=0)))
+    return complete.astype(dict.fromkeys(as_objects, object))
 
 
 def _prepare_parts(
@@ -166,6 +165,7 @@ def _prepare_part(
     by_cluster, size = None, float(len(rows))
     with naming_origins(rows):
         table, read = recipe.reader.read(rows, True, True, True, [weights] if weights else [])
+        refuse_numbers_split_as_text(table, recipe.reader.id_columns)
         if weights is not None:
             by_cluster = cluster_weights(read["groups"], table.numbers(weights), table)
             size = float(table.numbers(weights).sum())

@@ -70,7 +70,7 @@ def read_groups(names: tuple[str, ...], table: Table) -> Groups:
 
 def _read_groups(name: str, table: Table) -> Groups:
     column = table.columns[name]
-    codes, labels = table.categories(column)
+    codes, labels = table.exact_categories(column)
     if column.kind == "categorical":  # its labels come in the user's order
         ranks, labels = pd.factorize(labels, sort=True)
         codes = ranks[codes]

@@ -103,7 +103,8 @@ class _Attendance:
         self.groups = read_groups((id,), self.subjects)
         self.first = np.unique(self.groups.codes, return_index=True)[1]
         for name in constants:
-            values = self.subjects.columns[name].values
+            column = self.subjects.columns[name]
+            values = (column.exact or column).values
             for row in np.flatnonzero(values != values[self.first][self.groups.codes]):
                 raise ValueError(
                     f"{name!r} changes within a subject at row {row}; it must be constant"
@@ -156,9 +157,10 @@ class _Attendance:
         }
         for each in self.keep:
             column = self.subjects.columns[each].take(self.first[subjects])
-            columns[each] = column.plain()
+            exact = column.exact or column
+            columns[each] = exact.plain()
             if column.kind == "categorical":
-                columns[each] = pd.Categorical(columns[each], column.labels, column.ordered)
+                columns[each] = pd.Categorical(columns[each], exact.labels, column.ordered)
         return pd.DataFrame(columns)
 
 

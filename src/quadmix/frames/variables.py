@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -147,12 +148,16 @@ class Evaluator:
             column = self.table.columns[source.value]
         else:
             column = Column(expression.name, "numeric", self.values(source, expression.name))
-        codes, distinct = self.table.categories(column)
-        # One missing value makes pandas hold integers as floats; the names must not change.
-        labels: list[Any] = [
-            int(label) if isinstance(label, float) and label.is_integer() else label
-            for label in distinct.tolist()
-        ]
+        if column.kind == "numeric":
+            codes, distinct = self.table.exact_categories(column)
+        else:
+            codes, distinct = self.table.categories(column)
+        labels = list(map(_as_level, distinct.tolist()))
+        if column.exact and len(set(labels)) < len(labels):
+            raise ValueError(
+                f"Column {column.name!r} has decimals that differ only after 15 digits, so they "
+                f"cannot name the levels of {expression.name}. Round them, or convert them to text."
+            )
         options = dict(root.options)
         if self.training:
             if column.kind == "text" and root.operation != "C":
@@ -176,6 +181,15 @@ def transformed(node: Node, values: Floats, state: dict[str, Any]) -> Floats:
     """A vector, or the columns of a basis. What the state lacks is learned, and added to it."""
     result = STATEFUL[node.operation](values, **dict(node.options), _state=state)
     return np.array(list(result.values())).T if isinstance(result, dict) else np.asarray(result)
+
+
+def _as_level(label: Any) -> Any:
+    """A label in a type that a saved fit can hold."""
+    if not isinstance(label, float | Decimal):
+        return label
+    # One missing value makes pandas hold integers as floats; the names must not change.
+    number = float(label)
+    return int(number) if number.is_integer() else number
 
 
 def _choose_levels(labels: list[Any], options: dict[str, Any], name: str) -> tuple[Any, ...]:

@@ -1,7 +1,9 @@
 """Cluster ids of any ordinary type."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from .._checks import Integers, is_missing, read_only, require
 from .._core.clustering import counting_order, number_objects, run_starts
 
 _MISSING = "every row needs a cluster id; drop the row or give it one"
+_TYPES_THAT_NUMPY_LACKS = ("string_view[pyarrow]", "Int128", "UInt128")
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,15 +82,37 @@ def _as_objects(ids: NDArray[Any]) -> list[Any]:
     return list(ids) if ids.dtype.kind in "mM" else ids.tolist()
 
 
+def python_scalar(value: Any) -> Any:
+    """Python compares its own numbers exactly, whereas NumPy's are rounded to a common type."""
+    return value.item() if isinstance(value, np.integer | np.floating) else value
+
+
+def comparable_id(label: Any) -> Any:
+    """A decimal as the float that prints the same, if there is one, so that 0.1 is one id."""
+    if isinstance(label, tuple):
+        return tuple(map(comparable_id, label))
+    if not isinstance(label, Decimal) or label == label.to_integral_value():
+        return label
+    return float(label) if Decimal(repr(float(label))) == label else label
+
+
 def _id_array(groups: Any) -> NDArray[Any]:
+    if type(groups) is np.ndarray:
+        return groups
     if isinstance(groups, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(groups), np.array(None), groups.data.astype(object))
-    if isinstance(groups, list | tuple):
-        # NumPy would turn mixed types, NaN among them, into text, and tuples into a matrix.
-        kinds = set(map(type, groups))
-        if len(kinds) > 1 or any(issubclass(kind, tuple | str) for kind in kinds):
-            return np.fromiter(groups, dtype=object, count=len(groups))
-    return np.asarray(groups)
+    if str(getattr(groups, "dtype", "")) in _TYPES_THAT_NUMPY_LACKS:
+        groups = list(groups)
+    if not isinstance(groups, list | tuple):
+        return np.asarray(groups)
+    # NumPy would turn mixed types, NaN among them, into text, and tuples into a matrix.
+    kinds = set(map(type, groups))
+    if len(kinds) <= 1 and not any(issubclass(kind, tuple | str) for kind in kinds):
+        ids = np.asarray(groups)
+        # It rounds integers to floats if only some of them need the range of uint64.
+        if kinds != {int} or ids.dtype.kind != "f":
+            return ids
+    return np.fromiter(map(python_scalar, groups), dtype=object, count=len(groups))
 
 
 def _ascending_codes(ids: NDArray[Any], name: str) -> Integers:
@@ -98,7 +123,7 @@ def _ascending_codes(ids: NDArray[Any], name: str) -> Integers:
         require(ids == ids, name, ids, _MISSING)
         return np.unique(ids, return_inverse=True)[1].astype(np.int64, copy=False)
     try:
-        codes, distinct = number_objects(ids.astype(object))
+        codes, distinct = number_ids(ids.astype(object))
     except TypeError as error:
         raise TypeError(f"{name} must hold numbers, text, dates or tuples: {error}") from None
     kinds = set(map(type, distinct))
@@ -114,6 +139,18 @@ def _ascending_codes(ids: NDArray[Any], name: str) -> Integers:
             "same cluster; convert them to one type"
         ) from None
     return ranks[codes]
+
+
+def number_ids(ids: NDArray[Any]) -> tuple[Integers, list[Any]]:
+    """Ids that are equal as numbers share a code, whatever their types."""
+    codes, distinct = number_objects(ids)
+    kinds = set(map(type, distinct))
+    if kinds == {tuple}:
+        kinds = set(map(type, itertools.chain.from_iterable(distinct)))
+    if not kinds >= {Decimal, float}:
+        return codes, distinct
+    merged, distinct = number_objects(np.fromiter(map(comparable_id, distinct), dtype=object))
+    return merged[codes], distinct
 
 
 def join_ids(each: Sequence[Clusters]) -> tuple[NDArray[Any], list[Integers]]:
