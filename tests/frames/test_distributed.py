@@ -112,6 +112,14 @@ def test_a_category_in_one_partition(client, data):
     assert found.levels() == (0, 1, 2, 7)
 
 
+def test_a_closed_client_is_named(cluster, data):
+    with distributed.Client(cluster.scheduler.address):
+        fit = qm.fit("count ~ x + (1 | id)", split(data, 2), family="poisson", order=3)
+    for call in (fit.summary, lambda: fit.confint("x", method="profile")):
+        with pytest.raises(ValueError, match=r"Dask cluster.*closed"):
+            call()
+
+
 def test_a_worker_is_lost(client, data, monkeypatch):
     formula, lost = "count ~ x + arm + (1 | id)", []
     expected = qm.fit(formula, data, family="poisson")
@@ -136,6 +144,10 @@ def test_a_worker_is_lost(client, data, monkeypatch):
         ("answer ~ x + I(arm == 'a') + (1 | id)", {"family": "bernoulli", "fixed": {"x": 0.4}}),
         ("cbind(count, failures) ~ C(ward) + (1 | id)", {"family": "binomial"}),
         ("count ~ x + (1 | id/ward)", {"family": "poisson"}),
+        ("level ~ event / x + (0 + event | id)", {"family": "gaussian"}),
+        ("level ~ C(ward, Sum) + (0 + C(ward, Sum) | id)", {"family": "gaussian"}),
+        ("round(level) ~ ns(x, knots=[0]) + ordered(grade) + (1 | id)", {"family": "gaussian"}),
+        ("ordered(grade) ~ factor(ward) + (1 | id)", {"family": "ordinal"}),
         ("count ~ x + offset(log(weight)) + (1 | id:ward)", {"family": "negative_binomial"}),
         ("sparse ~ x + (1 | id)", {"family": "zero_inflated_poisson", "zero_formula": "~ ward"}),
         ("scale(level) ~ scale(center(year)^2, center=1) + (1 | id)", {"family": "gaussian"}),
@@ -172,6 +184,8 @@ def test_separation_is_diagnosed(data):
     ("formula", "family", "remedy"),
     [
         ("count ~ bs(x, df=5) + (1 | id)", "poisson", "give knots="),
+        ("count ~ ns(x, df=3) + (1 | id)", "poisson", "give knots="),
+        ("count ~ answer + once + (1 | id)", "poisson", "only one level.*399 in 'once'"),
         ("count ~ cr(x, df=3) + (1 | id)", "poisson", r"use bs\(\)"),
         ("count ~ poly(x, 2) + (1 | id)", "poisson", "raw=True"),
         ("count ~ (1 | id) + (1 | ward)", "poisson", r"\(1 \| id/ward\)"),
@@ -182,7 +196,7 @@ def test_separation_is_diagnosed(data):
     ],
 )
 def test_refused_models(data, formula, family, remedy):
-    frame = split(data.assign(empty=np.nan)).astype({"arm": "category"})
+    frame = split(data.assign(empty=np.nan, once=data.year[:1])).astype({"arm": "category"})
     with pytest.raises(ValueError, match=remedy):
         qm.fit(formula, frame, family=family)
 

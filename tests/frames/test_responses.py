@@ -44,3 +44,58 @@ def test_rows_with_missing_values_are_counted():
 def test_bad_responses_are_explained(response, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         qm.fit(f"{response} ~ x + (1 | id)", DATA.assign(x=DATA["x"][1:]), **options)
+
+
+@pytest.mark.parametrize("precision", [np.float64, np.float32])
+@pytest.mark.parametrize(
+    ("rounded", "exact", "family"),
+    [
+        ("cbind(share * n, (1 - share) * n)", "cbind(k, n - k)", "binomial"),
+        ("I(share * n)", "k", "poisson"),
+        ("I(share * n)", "k", "negative_binomial"),
+        ("I(y + 0.3 - 0.1 - 0.2)", "y", "bernoulli"),
+    ],
+)
+def test_counts_with_rounding_error(rounded, exact, family, precision):
+    rng = np.random.default_rng(0)
+    n = rng.integers(1, 200, len(DATA))
+    k = rng.binomial(n, 0.3 + 0.4 * DATA["y"])
+    data = DATA.assign(n=n, k=k, share=(k / n).astype(precision))
+    fits = [qm.fit(f"{each} ~ x + (1 | id)", data, family=family) for each in (rounded, exact)]
+    assert fits[0].loglik == fits[1].loglik
+    assert np.array_equal(*(fit.predict(data, data) for fit in fits))
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "message"),
+    [
+        ("cbind(y - 1, 2)", "binomial", "successes is -1.0.*cannot be negative"),
+        ("cbind(y, -2)", "binomial", "failures is -2.0.*cannot be negative"),
+        ("I(y / 2)", "binomial", "proportion"),
+        ("I(y + 1e-5)", "poisson", "whole numbers$"),
+        ("I(y + 1e9 + 0.25)", "poisson", "whole numbers$"),
+    ],
+)
+def test_bad_counts_are_told_apart(response, family, message):
+    with pytest.raises(ValueError, match=message):
+        qm.fit(f"{response} ~ x + (1 | id)", DATA, family=family)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("n ~ word", "poisson"),
+        ("n ~ scale(y)", "poisson"),
+        ("n ~ I(word == 'well')", "poisson"),
+        ("n ~ C(word, ref='well')", "poisson"),
+        ("word ~ 1", "bernoulli"),
+        ("y ~ 1", "ordinal"),
+        ("Surv(w + 1, y) ~ 1", "weibull"),
+    ],
+)
+def test_dropped_rows_are_named_when_values_are_lacking(formula, family):
+    data, formula = DATA.assign(x=DATA["x"].where(DATA["y"] == 0)), f"{formula} + x + (1 | id)"
+    with pytest.raises(ValueError, match=rf"missing value.*{DATA['y'].sum():.0f} in 'x'"):
+        qm.fit(formula, data, family=family)
+    with pytest.raises(ValueError, match=r"^(?!.*missing)"):
+        qm.fit(formula, data.dropna(), family=family)

@@ -93,6 +93,14 @@ def test_numbers_in_any_container(convert):
     assert np.array_equal(found.per_cluster, CLEAN)
 
 
+def test_counts_and_trials_with_rounding_error():
+    binomial = DATA | {"family": "binomial"}
+    rounded = {"y": DATA["y"] + 0.3 - 0.1 - 0.2, "trials": 0.3 / 0.1}
+    found, expected = (qm.marginal_loglik(**binomial | each) for each in (rounded, {"trials": 3}))
+    assert np.array_equal(found.per_cluster, expected.per_cluster)
+    assert qm.Conditional("binomial", trials=0.3 / 0.1).supports[0].tolist() == [0, 1, 2, 3]
+
+
 def test_boolean_responses():
     for y in (DATA["y"] == 1, pd.array(DATA["y"] == 1, dtype="boolean")):
         assert np.array_equal(qm.marginal_loglik(**DATA | {"y": y}).per_cluster, CLEAN)

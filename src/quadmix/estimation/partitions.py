@@ -3,7 +3,9 @@
 Everything that stays on a worker is a persisted task, so the scheduler can rebuild it.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -37,10 +39,29 @@ class Partitions:
 
     def each(self, function: Callable[..., Result], *kept: Kept, **arguments: Any) -> list[Result]:
         # Inside a partial the arguments are safe from Dask, which takes containers apart.
-        return list(_dask.compute(*self._tasks(partial(function, **arguments), kept)))
+        with self._naming_a_closed_cluster():
+            return list(_dask.compute(*self._tasks(partial(function, **arguments), kept)))
 
     def keep(self, function: Callable[..., Any], *kept: Kept, **arguments: Any) -> Kept:
-        return _dask.persist(*self._tasks(partial(function, **arguments), kept))
+        with self._naming_a_closed_cluster():
+            return _dask.persist(*self._tasks(partial(function, **arguments), kept))
+
+    @contextmanager
+    def _naming_a_closed_cluster(self) -> Iterator[None]:
+        """Dask reports only the keys of the tasks that it can no longer find."""
+        try:
+            yield
+        except Exception as error:
+            # Whoever had a cluster has imported distributed, so we never need to.
+            distributed = sys.modules.get("distributed")
+            held = distributed.futures_of(list(self.values)) if distributed else []
+            if not any(each.client.status != "running" or each.cancelled() for each in held):
+                raise
+            raise ValueError(
+                "this needs the rows that the Dask cluster held, but the cluster or its client "
+                "has been closed or restarted; fit again, and ask before it closes. Estimates, "
+                "Wald intervals and predictions need no cluster"
+            ) from error
 
 
 class PartModel(Likelihood):

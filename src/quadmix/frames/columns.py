@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import difflib
-import re
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -17,15 +16,11 @@ from numpy.typing import NDArray
 
 from .._checks import Booleans, Floats, Integers
 from .._core.clustering import run_starts
-from ..likelihood.groups import python_scalar
+from ..likelihood.groups import number_ids, python_scalar
 
 Kind = Literal["numeric", "boolean", "text", "categorical"]
 
 _WIDEST_DTYPE = {"f": np.float64, "i": np.int64, "u": np.uint64, "b": np.bool_}
-# A number as people type it: 1.5, 1,5, 1 200, 2e-3, <0.1, $3, 12 kg, 40%.
-_TYPED_NUMBER = re.compile(
-    r"[-+\u2212<>=$€£\s]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*([^\W\d]|[%°/$€£]){0,8}\s*"
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,13 +54,33 @@ class Column:
         return self.labels.item(self.values[index])
 
 
+class TooFewValues(ValueError):
+    """The rows lack a level or a value that the model needs, perhaps because some were dropped."""
+
+    def after_dropping(self, dropped: int, missing: Mapping[str, int]) -> TooFewValues:
+        if not dropped:
+            return self
+        return TooFewValues(
+            f"{str(self).removesuffix('.')}. But first check the rows that were dropped for a "
+            f"missing value, {dropped:,} in all ({_by_column(missing)}): if they have what is "
+            "lacking, fill them in, or leave the incomplete column out of the model."
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Columns with no missing value, and the position of each row in the user's data."""
+    """Columns with no missing value, and the position of each row in the user's data.
+
+    `missing` counts, by column, the values for which rows were dropped.
+    """
 
     columns: Mapping[str, Column]
     rows: Integers
     dropped: int
+    missing: Mapping[str, int] = field(default_factory=dict)
+
+    def too_few_values(self, message: str) -> TooFewValues:
+        return TooFewValues(message).after_dropping(self.dropped, self.missing)
 
     def in_place(self, values: Floats, filler: float) -> Floats:
         """Values for these rows, at their places in the user's data."""
@@ -121,7 +136,8 @@ class Table:
             return self.categories(column)
         self._require_finite_column(column)
         codes, labels = self.categories(column.exact)
-        return codes, _simplest_numbers(labels.tolist())
+        merged, distinct = number_ids(labels)
+        return merged[codes], _simplest_numbers(distinct)
 
     def _require_finite_column(self, column: Column) -> None:
         if column.values.dtype.kind == "f":
@@ -163,10 +179,11 @@ def read_table(data: Any, names: Iterable[str], *, drop_missing: bool) -> Table:
             "Fill it in or remove that row."
         )
     rows = np.flatnonzero(~np.any(list(masks.values()), axis=0)).astype(np.int64, copy=False)
+    missing = {name: int(mask.sum()) for name, mask in masks.items()}
     if not rows.size:
-        raise no_rows_left(size, {name: int(mask.sum()) for name, mask in masks.items()})
+        raise no_rows_left(size, missing)
     kept = {name: column.take(rows) for name, column in columns.items()}
-    return Table(kept, rows, size - rows.size)
+    return Table(kept, rows, size - rows.size, missing)
 
 
 def require_rows(size: int) -> None:
@@ -175,32 +192,19 @@ def require_rows(size: int) -> None:
 
 
 def no_rows_left(size: int, missing: Mapping[str, int]) -> ValueError:
-    counts = ", ".join(f"{count} in {name!r}" for name, count in missing.items() if count)
     return ValueError(
-        f"No rows are left: all {size} have a missing value ({counts}). "
+        f"No rows are left: all {size} have a missing value ({_by_column(missing)}). "
         "Fill them in, or leave those columns out of the model."
     )
+
+
+def _by_column(missing: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} in {name!r}" for name, count in missing.items() if count)
 
 
 def missing_values(frame: pd.DataFrame) -> Booleans:
     """An array (columns, rows)."""
     return np.array([_read_column(name, frame[name])[1] for name in frame.columns])
-
-
-def refuse_numbers_in_text(name: str, labels: list[str]) -> None:
-    """Refuse text of which half the distinct values look like numbers: it was misread."""
-    sample = labels[:: 1 + len(labels) // 1000]
-    numbers = [label for label in sample if _TYPED_NUMBER.fullmatch(label[:50])]
-    if 2 * len(numbers) < len(sample):
-        return
-    # The values that stopped the user's reader from seeing numbers are the ones to show.
-    unreadable = pd.isna(pd.to_numeric(np.array(labels, dtype=object), errors="coerce"))
-    examples = dict.fromkeys([numbers[0], labels[unreadable.argmax()]])
-    raise ValueError(
-        f"Column {name!r} holds text that looks like numbers, such as "
-        f"{' and '.join(map(repr, examples))}. Convert it to numbers, or write "
-        f"C({as_written(name)}) if its values are categories."
-    )
 
 
 def as_written(name: str) -> str:

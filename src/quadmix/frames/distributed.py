@@ -15,7 +15,7 @@ from ..estimation.partitions import PartitionedSample, Partitions, PartModel
 from ..likelihood.hazards import SplineHazard
 from ..likelihood.likelihood import require_some_weight
 from ..prediction.rows import Inputs
-from .columns import missing_values, no_rows_left, require_one_column, require_rows
+from .columns import TooFewValues, missing_values, no_rows_left, require_one_column, require_rows
 from .design import expressions_of, used_columns
 from .expressions import Expression
 from .formula import parse_formula
@@ -63,13 +63,16 @@ def _prepare(
     _require_known_categories(submodel.data, expressions)
 
     ids = {name for term in parse_formula(submodel.formula).random for name in term.grouping}
-    parts, rows, dropped = _complete_rows(submodel.data[used], ids)
+    parts, rows, dropped, missing = _complete_rows(submodel.data[used], ids)
     states, ordinal = learn_scaling(parts, expressions), family.support == "categories"
     specimen = pd.concat(
         parts.each(specimen_rows, expressions=expressions, states=states, ordinal=ordinal)
     )
-    with naming_origins(specimen):
-        assembly = Assembly({"": replace(submodel, data=specimen)}, weights, states)
+    try:
+        with naming_origins(specimen):
+            assembly = Assembly({"": replace(submodel, data=specimen)}, weights, states)
+    except TooFewValues as error:
+        raise error.after_dropping(dropped, missing) from None
 
     shuffled = shuffle_by_cluster(parts, specimen, assembly.first.design.levels[0])
     sample, events, sample_size = _prepare_parts(shuffled, assembly, weights)
@@ -98,8 +101,10 @@ def _require_known_categories(data: Any, expressions: Sequence[Expression]) -> N
             )
 
 
-def _complete_rows(selected: Any, ids: Collection[str]) -> tuple[Partitions, int, int]:
-    """The partitions' rows with no missing value, their number, and that of the others."""
+def _complete_rows(
+    selected: Any, ids: Collection[str]
+) -> tuple[Partitions, int, int, dict[str, int]]:
+    """The partitions' rows with no missing value, their number, that of the others, and why."""
     # Tuning merges partitions, and errors must name the user's own.
     with dask.config.set({"optimization.tune.active": False}):
         source = selected.to_delayed()
@@ -107,9 +112,9 @@ def _complete_rows(selected: Any, ids: Collection[str]) -> tuple[Partitions, int
     numbered = Partitions(Partitions(source).keep(with_origins, range(len(source))))
     totals, sizes, missing, types = zip(*numbered.each(_count), strict=True)
     require_rows(sum(totals))
+    by_column = dict(zip(selected.columns, np.sum(missing, axis=0), strict=True))
     if not any(sizes):
-        by_column = zip(selected.columns, np.sum(missing, axis=0), strict=True)
-        raise no_rows_left(sum(totals), dict(by_column))
+        raise no_rows_left(sum(totals), by_column)
     filled = Partitions(list(itertools.compress(numbered.values, sizes)))
     by_name = zip(
         selected.columns, zip(*itertools.compress(types, sizes), strict=True), strict=True
@@ -117,7 +122,7 @@ def _complete_rows(selected: Any, ids: Collection[str]) -> tuple[Partitions, int
     # To join partitions pandas would round long integers to the floats of another one.
     mixed = [name for name, own in by_name if name in ids and len(set(own)) > 1]
     parts = Partitions(filled.keep(_without_missing, as_objects=mixed))
-    return parts, sum(sizes), sum(totals) - sum(sizes)
+    return parts, sum(sizes), sum(totals) - sum(sizes), by_column
 
 
 def _count(rows: pd.DataFrame) -> tuple[int, int, Any, list[str]]:
@@ -138,7 +143,7 @@ def _prepare_parts(
     """The sample, with its number of events and its weighted number of rows."""
     recipe, design = assembly.outcome_recipe(assembly.first), assembly.first.design
     identities = [
-        frozenset((factor.expression, factor.position) for factor in column)
+        frozenset((factor.expression, factor.position, factor.coding) for factor in column)
         for column in (*design.encoder.z, *design.encoder.x)
     ]
     prepared = Partitions(

@@ -15,6 +15,7 @@ import pandas as pd
 
 from .._checks import Floats
 from .columns import Kind, Table
+from .contrasts import contrast_columns, contrast_names
 from .expressions import Expression, Node
 from .formula import Term
 from .variables import Categories, Evaluator, Variable
@@ -32,11 +33,15 @@ ACCEPTED_KINDS: dict[Kind, tuple[Kind, ...]] = {
 
 
 class Factor(NamedTuple):
-    """One column of a variable: the indicator of a level, or a column of a basis."""
+    """One column of a variable: the indicator of a level, or a column of a basis.
+
+    With a `coding` it is instead the "opposite" of a boolean, or a column of one of the contrasts.
+    """
 
     expression: Expression
     position: int
     name: str
+    coding: str | None = None
 
 
 Layout = tuple[tuple[Factor, ...], ...]
@@ -123,7 +128,7 @@ def evaluate_variables(
             numeric_columns += len(variable)
             _require_columns_within_limit(numeric_columns, expression.name)
         elif len(variable.levels) < 2:
-            raise ValueError(
+            raise evaluator.table.too_few_values(
                 f"{expression.name} has only one level, {variable.levels[0]!r}, in the rows "
                 "that are used, so it has no effect to estimate. Remove it from the formula."
             )
@@ -133,7 +138,7 @@ def evaluate_variables(
 def lay_out(terms: tuple[Term, ...], variables: Mapping[Expression, Variable]) -> Layout:
     """List the columns of some terms, leaving out the levels that earlier columns imply."""
     categorical = frozenset(
-        factor for term in terms for factor in term if isinstance(variables[factor], Categories)
+        factor for term in terms for factor in term if _has_levels(variables[factor])
     )
     if categorical:
         # Positions make a cache key that is free of names, and are all that formulaic is told.
@@ -143,7 +148,13 @@ def lay_out(terms: tuple[Term, ...], variables: Mapping[Expression, Variable]) -
             tuple(tuple(positions[factor] for factor in term) for term in terms),
             tuple(expression in categorical for expression in expressions),
         )
-        products = [[(expressions[at], reduced) for at, reduced in product] for product in coded]
+        products = []
+        for k, of_term in enumerate(coded):
+            single = _booleans_of_one_column(terms[k], terms[:k], variables)
+            for positioned in of_term:
+                own = {expressions[at]: reduced for at, reduced in positioned}
+                if single <= own.keys():
+                    products.append(list((own | dict.fromkeys(single, True)).items()))
     else:
         products = [[(factor, False) for factor in term] for term in terms]
 
@@ -156,6 +167,23 @@ def lay_out(terms: tuple[Term, ...], variables: Mapping[Expression, Variable]) -
         # The first variable changes fastest, as in R.
         columns += (column[::-1] for column in itertools.product(*choices[::-1]))
     return tuple(columns)
+
+
+def _booleans_of_one_column(
+    term: Term, earlier: tuple[Term, ...], variables: Mapping[Expression, Variable]
+) -> set[Expression]:
+    """Those for which the rest of the term lies within an earlier term, which is R's rule.
+
+    It gives ``x:w + x:flag`` one column for flag, although nothing there spans x alone.
+    """
+    booleans = [factor for factor in term if _is_boolean(variables[factor])]
+    # Without an intercept, the first term that has levels keeps them all in its place.
+    if not booleans or not any(
+        not other or any(_has_levels(variables[factor]) for factor in other) for other in earlier
+    ):
+        return set()
+    rests = {factor: set(term) - {factor} for factor in booleans}
+    return {factor for factor, rest in rests.items() if rest and any(map(rest.issubset, earlier))}
 
 
 def column_names(layout: Layout) -> tuple[str, ...]:
@@ -171,8 +199,8 @@ def column_names(layout: Layout) -> tuple[str, ...]:
 @functools.lru_cache(maxsize=256)
 def _full_rank_coding(
     terms: tuple[tuple[int, ...], ...], is_categorical: tuple[bool, ...]
-) -> tuple[tuple[tuple[int, bool], ...], ...]:
-    """Return products of (variable, whether it loses its first level) that span the terms.
+) -> tuple[tuple[tuple[tuple[int, bool], ...], ...], ...]:
+    """Return, by term, products of (variable, whether it loses its first level) that span them.
 
     The answer depends only on which variables are categorical, so formulaic is asked about two
     made-up rows. On the real ones it would copy every column several times.
@@ -184,23 +212,43 @@ def _full_rank_coding(
     skeleton = " + ".join(["0", *(":".join(f"v{at}" for at in term) or "1" for term in terms)])
     spec = formulaic.model_matrix(skeleton, pd.DataFrame(rows), context={}).model_spec
     return tuple(
-        tuple((int(part.factor.expr[1:]), part.reduced) for part in product.factors)
+        tuple(
+            tuple((int(part.factor.expr[1:]), part.reduced) for part in product.factors)
+            for product in term.scoped_terms
+        )
         for term in spec.structure
-        for product in term.scoped_terms
     )
 
 
+def _is_boolean(variable: Variable) -> bool:
+    return not isinstance(variable, Categories) and variable[0].dtype == bool
+
+
+def _has_levels(variable: Variable) -> bool:
+    return isinstance(variable, Categories) or _is_boolean(variable)
+
+
 def _width(variable: Variable) -> int:
-    return len(variable.levels if isinstance(variable, Categories) else variable)
+    if isinstance(variable, Categories):
+        return len(variable.levels)
+    return 2 if _is_boolean(variable) else len(variable)
 
 
 def _factors(expression: Expression, variable: Variable, reduced: bool) -> Iterator[Factor]:
-    for position in range(reduced, _width(variable)):
-        if isinstance(variable, Categories):
-            suffix = f"[{'T.' if reduced else ''}{variable.levels[position]}]"
-        else:
-            suffix = f"[{position + 1}]" if len(variable) > 1 else ""
-        yield Factor(expression, position, expression.name + suffix)
+    name, contrast = expression.name, dict(expression.root.options).get("contrast")
+    if isinstance(variable, Categories) and reduced and contrast:
+        for position, label in enumerate(contrast_names(contrast, variable.levels)):
+            yield Factor(expression, position, f"{name}[{label}]", contrast)
+    elif isinstance(variable, Categories):
+        for position in range(reduced, len(variable.levels)):
+            label = f"{'T.' if reduced else ''}{variable.levels[position]}"
+            yield Factor(expression, position, f"{name}[{label}]")
+    elif _is_boolean(variable) and not reduced:
+        yield Factor(expression, 0, f"{name}[False]", "opposite")
+        yield Factor(expression, 0, f"{name}[True]")
+    else:
+        for position in range(len(variable)):
+            yield Factor(expression, position, f"{name}[{position + 1}]" if variable[1:] else name)
 
 
 def _require_columns_within_limit(count: int, name: str) -> None:
@@ -221,9 +269,13 @@ def _fill(layout: Layout, variables: Mapping[Expression, Variable], table: Table
 
     def values(factor: Factor) -> Any:
         variable = variables[factor.expression]
-        if isinstance(variable, Categories):
+        if not isinstance(variable, Categories):
+            column = variable[factor.position]
+            return column == 0 if factor.coding == "opposite" else column
+        if factor.coding is None:
             return variable.codes == factor.position
-        return variable[factor.position]
+        by_level = contrast_columns(factor.coding, len(variable.levels))[factor.position]
+        return by_level[variable.codes]
 
     matrix = np.empty((len(table.rows), len(layout)), order="F")
     for column, factors in zip(matrix.T, layout, strict=True):

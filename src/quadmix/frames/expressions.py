@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from .._spellings import ARGUMENTS, FUNCTIONS
+
 MAX_DEPTH = 100
 MAX_BASIS_SIZE = 100
 
@@ -28,11 +30,22 @@ _OPTIONS: dict[str, tuple[str, ...]] = {
     "poly": ("degree", "raw"),
     "bs": ("df", "knots", "degree", "lower_bound", "upper_bound", "extrapolation"),
     "cr": ("df", "knots", "lower_bound", "upper_bound", "extrapolation"),
+    "ns": ("df", "knots", "lower_bound", "upper_bound", "extrapolation"),
+    "round": ("digits",),
     "C": ("ref", "levels"),
+    "factor": ("levels",),
+    "ordered": ("levels",),
 }
-BASES = ("poly", "bs", "cr")
+BASES = ("poly", "bs", "cr", "ns")
+_CATEGORIES = ("C", "factor", "ordered")  # all three become the operation "C"
+# What may follow the first argument of C(), and the option "contrast" that it gives.
+_CONTRASTS = {
+    **dict.fromkeys(("Treatment", "treatment", "contr.treatment")),
+    **dict.fromkeys(("Sum", "sum", "contr.sum"), "sum"),
+    **dict.fromkeys(("Poly", "poly", "contr.poly"), "polynomial"),
+}
 PAIRS = {"cbind": "successes, failures", "Surv": "time, event"}  # responses of two columns
-_OUTERMOST_ONLY = (*BASES, "C", "offset", *PAIRS)
+_OUTERMOST_ONLY = (*BASES, *_CATEGORIES, "offset", *PAIRS)
 # Operators are stored under the names of the NumPy functions that carry them out.
 _OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -74,6 +87,10 @@ _SWITCH_OR_NUMBER: _OptionRule = (
 _OPTION_RULES: dict[str, _OptionRule] = {
     "df": _SIZE,
     "degree": _SIZE,
+    "digits": (
+        lambda value: type(value) is int and abs(value) <= 15,
+        "a whole number from -15 to 15",
+    ),
     "lower_bound": _BOUND,
     "upper_bound": _BOUND,
     "center": _SWITCH_OR_NUMBER,
@@ -199,6 +216,8 @@ def _convert_word(word: str) -> Node:
 def _convert_call(function: str, call: ast.Call, words: dict[str, str], depth: int) -> Node:
     if function.removeprefix("np.") in ELEMENTWISE:
         function = function.removeprefix("np.")
+    if function in FUNCTIONS:
+        raise _no_such_function(function)
     if function not in _OPTIONS and function not in PAIRS:
         raise _Refused(
             f"{function}() is not one of the functions {', '.join([*_OPTIONS, *PAIRS])}; "
@@ -207,22 +226,73 @@ def _convert_call(function: str, call: ast.Call, words: dict[str, str], depth: i
     if depth and function in _OUTERMOST_ONLY:
         raise _Refused(f"{function}() cannot go inside another function")
 
+    if function in _CATEGORIES:
+        return _convert_category(function, call, words)
+    count = 2 if function in PAIRS else 1
+    options = _convert_options(function, call.args, call.keywords, words)
+    if {"df", "knots"} <= options.keys():
+        raise _Refused("give df or knots, and not both")
+    operands = tuple(_convert(operand, words, depth + 1) for operand in call.args[:count])
+    return Node(function, operands, options=tuple(sorted(options.items())))
+
+
+def _no_such_function(function: str) -> _Refused:
+    return _Refused(f"there is no {function}(); write {FUNCTIONS[function]}")
+
+
+def _convert_category(function: str, call: ast.Call, words: dict[str, str]) -> Node:
+    arguments, contrast = list(call.args), "polynomial" if function == "ordered" else None
+    if function == "C" and arguments[1:] and (name := _bare_name(arguments[1], words)):
+        given = arguments[1]
+        has_arguments = isinstance(given, ast.Call) and (given.args or given.keywords)
+        if name in FUNCTIONS and has_arguments:
+            raise _no_such_function(name)
+        if name not in _CONTRASTS or has_arguments:
+            raise _Refused("write C(x, Sum) or C(x, Poly), or C(x, ref='level') for a reference")
+        contrast = _CONTRASTS[name]
+        del arguments[1]
+    options = _convert_options(function, arguments, call.keywords, words)
+    if contrast and "ref" in options:
+        raise _Refused("these contrasts have no reference level; set the order with levels=")
+    source = arguments[0]
+    # R's contrasts need a factor, so its users write C(factor(x), sum).
+    if isinstance(source, ast.Call) and _bare_name(source, words) == "factor":
+        inner = _convert_category("factor", source, words)
+        operands, options = inner.operands, dict(inner.options) | options
+    else:
+        operands = (_convert(source, words, depth=1),)
+    if contrast:
+        options["contrast"] = contrast
+    return Node("C", operands, options=tuple(sorted(options.items())))
+
+
+def _bare_name(tree: ast.expr, words: dict[str, str]) -> str | None:
+    """The unquoted name that a tree is or calls, if any."""
+    match tree:
+        case ast.Name(stand_in) | ast.Call(ast.Name(stand_in)) if stand_in in words:
+            word = _convert_word(words[stand_in])
+            return word.value if word.operation == "column" else None
+    return None
+
+
+def _convert_options(
+    function: str, arguments: list[ast.expr], keywords: list[ast.keyword], words: dict[str, str]
+) -> dict[str, Any]:
     count = 2 if function in PAIRS else 1
     allowed = _OPTIONS.get(function, ())
-    given = list(zip(allowed, call.args[count:], strict=False))
-    given += [(words.get(keyword.arg or "", ""), keyword.value) for keyword in call.keywords]
+    given = list(zip(allowed, arguments[count:], strict=False))
+    given += [(words.get(keyword.arg or "", ""), keyword.value) for keyword in keywords]
     names = {name for name, _ in given}
+    for name in sorted(names & ARGUMENTS.keys()):
+        raise _Refused(f"there is no {name}=; write {ARGUMENTS[name]}")
     if (
-        not count <= len(call.args) <= count + len(allowed)
+        not count <= len(arguments) <= count + len(allowed)
         or len(names) < len(given)
         or not names.issubset(allowed)
     ):
         usage = [PAIRS.get(function, "x"), *(f"{name}=" for name in allowed)]
         raise _Refused(f"write it as {function}({', '.join(usage)})")
-
-    operands = tuple(_convert(operand, words, depth + 1) for operand in call.args[:count])
-    options = {name: _convert_option(name, tree, words) for name, tree in given}
-    return Node(function, operands, options=tuple(sorted(options.items())))
+    return {name: _convert_option(name, tree, words) for name, tree in given}
 
 
 def _convert_option(name: str, tree: ast.expr, words: dict[str, str]) -> Any:
@@ -239,6 +309,8 @@ def _convert_option(name: str, tree: ast.expr, words: dict[str, str]) -> Any:
                 word = _convert_word(words[stand_in])
                 if word.operation == "constant":
                     return word.value
+            case ast.Call(ast.Name(stand_in)) if words.get(stand_in) in FUNCTIONS:
+                raise _no_such_function(words[stand_in])
         raise refusal
 
     if isinstance(tree, ast.List | ast.Tuple):

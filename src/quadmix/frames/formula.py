@@ -17,7 +17,8 @@ from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
 from formulaic.parser.types import Operator
 
-from .expressions import BASES, NUMBER, PAIRS, QUOTED, Expression, parse_expression
+from .._spellings import SYMBOLS
+from .expressions import BASES, MAX_DEPTH, NUMBER, PAIRS, QUOTED, Expression, parse_expression
 
 MAX_FORMULA_LENGTH = 10_000
 MAX_TERMS = 500
@@ -29,6 +30,7 @@ Term = tuple[Expression, ...]
 """A product of expressions. The empty product is the intercept."""
 
 _ATOM = re.compile(r"[\w.]+(?P<call>\s*\()?")
+_LEADING_REMOVAL = re.compile(r"\(\s*(?=(?:0|-\s*1)(?![\w.]))")
 _RANDOM_TERM = re.compile(r"\((?P<effects>[^|]+)(?P<bar>\|\|?)(?P<grouping>[^|]+)\)")
 
 
@@ -102,6 +104,15 @@ def _skeleton(text: str) -> tuple[str, str, dict[str, Expression]]:
     if min(depths, default=0) < 0 or any(depths[-1:]) or re.search("[`'\"]", blanked):
         raise ValueError(f"The formula {text!r} has an unmatched parenthesis or quote.")
 
+    if max(depths, default=0) > MAX_DEPTH:
+        raise ValueError(f"The formula's parentheses are over {MAX_DEPTH} deep. Remove some.")
+    for foreign, spelling in SYMBOLS.items():
+        if foreign in blanked.replace("!=", ""):
+            raise ValueError(
+                f"The formula {text!r} cannot have {foreign!r}. Write {spelling}; or, if it is "
+                "part of a column's name, put backquotes around that."
+            )
+
     stand_ins: dict[Expression, str] = {}
     skeleton = ""
     end = 0
@@ -150,23 +161,42 @@ def _summands(skeleton: str) -> Iterator[tuple[str, str]]:
 def _split_terms(
     skeleton: str, variables: dict[str, Expression]
 ) -> tuple[tuple[Term, ...], tuple[Expression, ...], tuple[RandomTerm, ...]]:
-    fixed = ""
     offsets: list[Expression] = []
     random: list[RandomTerm] = []
-    for sign, summand in _summands(skeleton):
-        if "|" in summand:
-            parts = _RANDOM_TERM.fullmatch(summand)
-            if not parts or sign == "-" or 0 in _depths(summand)[:-1]:
-                raise ValueError(
-                    "Each random term needs one bar and its own parentheses, and is added to "
-                    "the other terms: write y ~ x + (1 | id), not y ~ x + 1 | id."
-                )
-            random += _random_terms(parts, variables)
-        elif sign != "-" and summand in variables and variables[summand].root.operation == "offset":
-            offsets.append(variables[summand])
-        else:
-            fixed += f" {sign} {summand}"
-    return _expand(fixed, variables, intercept=True), tuple(offsets), tuple(random)
+
+    def fixed_part(terms: str) -> str:
+        """Set aside the offsets and random terms of a sum, and of the sums added to it."""
+        fixed = ""
+        for sign, summand in _summands(terms):
+            enclosed = summand.startswith("(") and 0 not in _depths(summand)[:-1]
+            is_sum = enclosed and sign != "-" and not _has_outer_bar(summand[1:-1])
+            if is_sum and summand[1:-1].strip():
+                if inner := fixed_part(summand[1:-1]).strip().removeprefix("+"):
+                    fixed += f" {sign} ({inner})"
+            elif "|" in summand:
+                parts = _RANDOM_TERM.fullmatch(summand)
+                if not parts or sign == "-" or not enclosed:
+                    raise ValueError(
+                        "Each random term needs one bar and its own parentheses, and is added to "
+                        "the other terms: write y ~ x + (1 | id), not y ~ x + 1 | id."
+                    )
+                random.extend(_random_terms(parts, variables))
+            elif (
+                sign != "-"
+                and summand in variables
+                and variables[summand].root.operation == "offset"
+            ):
+                offsets.append(variables[summand])
+            else:
+                fixed += f" {sign} {summand}"
+        return fixed
+
+    fixed = _expand(fixed_part(skeleton), variables, intercept=True)
+    return fixed, tuple(offsets), tuple(random)
+
+
+def _has_outer_bar(skeleton: str) -> bool:
+    return ("|", 0) in zip(skeleton, _depths(skeleton), strict=True)
 
 
 def _random_terms(parts: re.Match[str], variables: dict[str, Expression]) -> Iterator[RandomTerm]:
@@ -174,13 +204,22 @@ def _random_terms(parts: re.Match[str], variables: dict[str, Expression]) -> Ite
     groupings = _expand(parts["grouping"], variables, intercept=False)
     if not effects or not groupings or not parts["effects"].strip():
         raise ValueError("A random term needs an effect and a grouping column, as in (1 | id).")
-    for grouping in groupings:
+    for written in groupings:
+        grouping = tuple(map(_without_factor, written))
         if not grouping or any(factor.root.operation != "column" for factor in grouping):
             raise ValueError(
                 f"Cannot group by {_term_name(grouping)}: after the bar come column names, "
                 "as in (1 | id) or (1 | site:id)."
             )
         yield RandomTerm(effects, tuple(factor.name for factor in grouping), parts["bar"] == "|")
+
+
+def _without_factor(expression: Expression) -> Expression:
+    """Ids are categories already, so ``(1 | factor(id))`` is ``(1 | id)``."""
+    root = expression.root
+    if root.operation == "C" and not root.options and root.operands[0].operation == "column":
+        return Expression(root.operands[0], root.operands[0].value)
+    return expression
 
 
 def _refuse_repeated_effects(random: tuple[RandomTerm, ...]) -> None:
@@ -205,7 +244,8 @@ def _expand(skeleton: str, variables: dict[str, Expression], intercept: bool) ->
     """Multiply out the operators. Terms come in order of degree, and otherwise as written."""
     parser = DefaultFormulaParser(_CheckedOperators(), include_intercept=intercept)
     try:
-        expanded = parser.get_terms(skeleton).root
+        # formulaic reads 0 as "minus 1", which needs something before it.
+        expanded = parser.get_terms(_LEADING_REMOVAL.sub("(1 + ", skeleton)).root
     except FormulaicError:
         raise _misplaced_operator() from None
     terms: dict[frozenset[Expression], Term] = {}
@@ -216,7 +256,25 @@ def _expand(skeleton: str, variables: dict[str, Expression], intercept: bool) ->
         term = tuple(variables[name] for name in names)
         _check_term(term)
         terms.setdefault(frozenset(term), term)
+    if _removes_intercept(skeleton):
+        terms.pop(frozenset(), None)
     return tuple(sorted(terms.values(), key=len))
+
+
+def _removes_intercept(skeleton: str) -> bool:
+    """As in R, the last 0 or 1 decides for the whole formula, even from inside parentheses."""
+    removes, negated = False, [False]  # for each open parenthesis, whether it is subtracted
+    subtracted = False
+    for token in re.findall(r"(?:\^|\*\*)\s*\d+|[\w.]+|[-+()]", skeleton):
+        if token in ("+", "-"):
+            subtracted = negated[-1] != (token == "-")
+        elif token == "(":
+            negated.append(subtracted)
+        elif token == ")":
+            subtracted = negated.pop()
+        elif token in ("0", "1"):
+            removes = subtracted != (token == "0")
+    return removes
 
 
 def _check_term(term: Term) -> None:
@@ -266,7 +324,7 @@ class _CheckedOperators(DefaultOperatorResolver):  # type: ignore[misc]
 def _apply(operator: Operator, left: Any, right: Any) -> Any:
     if operator.symbol not in "+-" and not (left and right):
         raise _misplaced_operator()
-    if operator.symbol == "-" and any(term not in left for term in right):
+    if operator.symbol == "-" and any(term not in left and str(term) != "1" for term in right):
         raise ValueError(
             "The formula subtracts a term that it does not contain. A minus sign removes an "
             "earlier term; for arithmetic write I(a - b) or offset(-a)."

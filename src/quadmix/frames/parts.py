@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._checks import Floats, finite, one_of, real_number
-from ..likelihood.families import FAMILIES, Family, Hazard, find_family
+from .._checks import Floats, finite, real_number
+from ..likelihood.families import FAMILIES, Family, Hazard, family_name, find_family
 from ..likelihood.hazards import SplineHazard
 from .design import build_design
 from .responses import choose_coding
@@ -39,12 +39,14 @@ class Part:
             extra=extra,
             states=states,
         )
-        self.coding = choose_coding(design.response, self.family)
+        self.coding = choose_coding(design.response, self.family, design.table)
         self.y = self.coding.encode(design.response, self.family, design.table)
         self.knots: tuple[float, ...] = ()  # of a spline hazard, as a TimeRule has them
         if (times := design.response.times) is not None:
             if not self.y.any():
-                raise ValueError(f"{design.response.name} has no events to estimate a hazard from")
+                raise design.table.too_few_values(
+                    f"{design.response.name} has no events to estimate a hazard from"
+                )
             if isinstance(self.family, SplineHazard):
                 inner = _inner_knots(submodel.baseline_knots, times[self.y == 1], times.max())
                 self.knots = (*inner.tolist(), float(times.max()))
@@ -69,7 +71,7 @@ class Part:
 
 
 def family_of(submodel: Submodel) -> Family:
-    name = one_of("family", submodel.family, _FAMILY_NAMES)
+    name = family_name(submodel.family, _FAMILY_NAMES)
     if name == SplineHazard.name:
         family: Family = SplineHazard(find_family(Hazard.name, submodel.link).link)
     elif submodel.baseline_knots is not None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._checks import Floats, require
 from .._limits import MAX_CATEGORIES
-from ..likelihood.families import Family, require_counts
+from ..likelihood.families import Family, checked_counts
 from .columns import Table
 from .design import Response
 
@@ -40,15 +40,16 @@ class Coding:
         try:
             trials = None if response.trials is None else table.in_place(response.trials, 1.0)
             if trials is not None:
-                require_counts("the sum", trials, 0, "successes and failures are whole numbers")
-            family.check_support(whole, trials)
+                whole = checked_counts("the number of successes", whole, trials)
+                trials = whole + checked_counts("the number of failures", trials - whole, trials)
+            whole = family.checked(whole, trials)
             if response.times is not None:
                 times = table.in_place(response.times, 1.0)
                 valid = np.where(whole == 1, times > 0, times >= 0)
                 require(valid, "time", times, "it must be positive")
         except ValueError as error:
             raise ValueError(f"in the response {response.name}, {error}") from None
-        return y
+        return whole[table.rows] if table.dropped else whole
 
     def decode(self, draws: Floats, family: Family) -> Any:
         if self.levels is None:
@@ -56,7 +57,7 @@ class Coding:
         return np.array(self.levels)[draws.astype(np.intp) - (family.support == "categories")]
 
 
-def choose_coding(response: Response, family: Family) -> Coding:
+def choose_coding(response: Response, family: Family, table: Table) -> Coding:
     name, levels, asked = response.name, response.levels, family.name
     if (response.times is None) == (family.support == "events"):
         raise ValueError(
@@ -74,15 +75,23 @@ def choose_coding(response: Response, family: Family) -> Coding:
         if levels is None:
             distinct = np.unique(response.values).tolist()
             levels = tuple(int(value) if value.is_integer() else value for value in distinct)
-        if not 2 <= len(levels) <= MAX_CATEGORIES:
+        if len(levels) < 2:
+            raise table.too_few_values(
+                f"{name} is always {levels[0]!r}, but an ordinal response needs at least 2 "
+                "categories"
+            )
+        if len(levels) > MAX_CATEGORIES:
             raise ValueError(
-                f"{name} has {len(levels):,} categories, but an ordinal response needs at least 2, "
-                f"and the limit is {MAX_CATEGORIES}"
+                f"{name} has {len(levels):,} categories, but the limit is {MAX_CATEGORIES}"
             )
         return Coding(levels)
     if family.support != "trials" or levels is None:
         return Coding(None)
-    if len(levels) != 2:
+    if len(levels) < 2:
+        raise table.too_few_values(
+            f"a binary response needs two levels, but {name} has only {levels[0]!r}"
+        )
+    if len(levels) > 2:
         raise ValueError(
             f"a binary response needs two levels, but {name} has {len(levels):,}: "
             f"{list(levels[:6])}; recode it, or write I({name} == {levels[-1]!r})"

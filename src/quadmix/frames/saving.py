@@ -9,6 +9,7 @@ import numpy as np
 
 from ..likelihood.schema import OutcomeSchema, Schema
 from ..prediction.saving import expect, fields_of, typed
+from .contrasts import CONTRASTS
 from .design import expressions_of, predictors_of
 from .encoder import ACCEPTED_KINDS, Encoder, Factor, Layout
 from .expressions import MAX_BASIS_SIZE, Node
@@ -29,10 +30,12 @@ def reader_fields(reader: Reader) -> dict[str, Any]:
     encoder, nodes = reader.encoder, _nodes(reader.formula, reader.zero_formula)
     predictors = predictors_of(reader.formula, reader.zero_formula)
 
+    def factor(own: Factor) -> tuple[Any, ...]:
+        fields = predictors.index(own.expression), own.position, own.name
+        return fields if own.coding is None else (*fields, own.coding)
+
     def layout(columns: Layout | None) -> Any:
-        return columns and [
-            [(predictors.index(f.expression), *f[1:]) for f in column] for column in columns
-        ]
+        return columns and [list(map(factor, column)) for column in columns]
 
     own = {name: value for name, value in fields_of(reader).items() if name != "family"}
     return own | {
@@ -88,8 +91,8 @@ def _rebuild_reader(saved: dict[str, Any], outcome: OutcomeSchema) -> Reader:
     def layout(columns: Any) -> Layout:
         return tuple(
             tuple(
-                Factor(predictors[k], operator.index(position), str(label))
-                for k, position, label in column
+                Factor(predictors[k], operator.index(position), str(label), *coding)
+                for k, position, label, *coding in column
             )
             for column in columns
         )
@@ -106,11 +109,14 @@ def _rebuild_reader(saved: dict[str, Any], outcome: OutcomeSchema) -> Reader:
     used = {name for each in (*predictors, *parsed.offsets) for name in each.root.columns()}
     expect(encoder.kinds.keys() == used, "the columns")
     expect(set(encoder.kinds.values()) <= ACCEPTED_KINDS.keys(), "the columns")
-    for each, position, _ in itertools.chain(*encoder.x, *encoder.z, *(encoder.zero_x or ())):
+    for each, position, _, coded in itertools.chain(
+        *encoder.x, *encoder.z, *(encoder.zero_x or ())
+    ):
         root = each.root
         labelled = root.operation == "C" or encoder.kinds.get(root.value) in ("text", "categorical")
         expect(labelled == (each in levels), "the levels")
-        width = len(levels[each]) if labelled else widths.get(root, 1)
+        expect(coded in (None, *(CONTRASTS if labelled else ["opposite"])), "the contrasts")
+        width = len(levels[each]) - bool(coded) if labelled else widths.get(root, 1)
         expect(0 <= position < width, "the columns")
     coding = typed(Coding, {"levels": saved["coding"]})
     rebuilt = {"encoder": encoder, "coding": coding, "response_states": response_states}

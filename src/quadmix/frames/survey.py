@@ -20,7 +20,8 @@ from .variables import STATEFUL, Evaluator, States
 _REMEDIES = {
     "poly": "pass raw=True, with a centred column if its values are far from 0",
     "bs": "give knots= in place of df=",
-    "cr": "use bs() with knots=",
+    "ns": "give knots= in place of df=",
+    "cr": "use bs() or ns() with knots=",
 }
 
 
@@ -28,7 +29,7 @@ def require_global_bases(expressions: Sequence[Expression]) -> None:
     for each in expressions:
         operation, options = each.root.operation, dict(each.root.options)
         if operation in BASES and not (
-            options.get("raw") or (operation == "bs" and "df" not in options)
+            options.get("raw") or (operation in ("bs", "ns") and "df" not in options)
         ):
             raise ValueError(
                 f"{each.name} learns its basis from all the rows at once, which the partitions "

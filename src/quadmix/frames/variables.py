@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
-from formulaic.transforms import basis_spline, center, natural_cubic_spline, poly, scale
+from formulaic.transforms import center, poly, scale
 from numpy.typing import NDArray
 
 from .._checks import Floats, Integers
-from .columns import Column, Table, refuse_numbers_in_text
+from .columns import Column, Table
 from .expressions import BASES, Expression, Node
+from .labels import refuse_numbers_in_text
+from .splines import b_spline, centred_cubic_spline, natural_spline
 
 STATEFUL: dict[str, Callable[..., Any]] = {
     "center": center,
     "scale": scale,
     "poly": poly,
-    "bs": basis_spline,
-    # Unconstrained, these columns sum to one and so are collinear with the intercept.
-    "cr": functools.partial(natural_cubic_spline, constraints="center"),
+    "bs": b_spline,
+    "cr": centred_cubic_spline,
+    "ns": natural_spline,
 }
 
 
@@ -87,6 +88,8 @@ class Evaluator:
         with np.errstate(all="ignore"):  # the check below names the row, which a warning cannot
             if node.operation in STATEFUL:
                 result = self._transform(node, operands[0], name)
+            elif node.operation == "round":
+                result = _rounded(operands[0], dict(node.options).get("digits", 0))
             else:
                 result = getattr(np, node.operation)(*operands)
         for values in np.atleast_2d(result.T):
@@ -104,7 +107,7 @@ class Evaluator:
         codes, labels = self.table.categories(self.table.columns[column_name])
         is_label = np.array([other == label for other in labels.tolist()], dtype=bool)
         if self.training and not is_label.any():
-            raise ValueError(
+            raise self.table.too_few_values(
                 f"{name} looks for {label!r}, but the values of column {column_name!r} are "
                 f"{_listed(labels.tolist())}. Use one of those."
             )
@@ -114,7 +117,7 @@ class Evaluator:
         options = dict(node.options)
         if self.training and node.operation != "center":
             degree = options.get("degree", 1) if node.operation == "poly" else 1
-            _require_variation(values, degree, name)
+            _require_variation(values, degree, name, self.table)
         # formulaic writes to the state that it is given, so threads must not share one.
         state = dict(self.states.get(node, self.given.get(node, {})))
         if options.get("extrapolation", "raise" if node.operation == "bs" else None) == "raise":
@@ -162,7 +165,7 @@ class Evaluator:
         if self.training:
             if column.kind == "text" and root.operation != "C":
                 refuse_numbers_in_text(column.name, labels)
-            self.levels[expression] = _choose_levels(labels, options, expression.name)
+            self.levels[expression] = _choose_levels(labels, options, expression.name, self.table)
 
         levels = self.levels[expression]
         positions = {level: position for position, level in enumerate(levels)}
@@ -174,13 +177,27 @@ class Evaluator:
                 f"{self.table.rows[index]} (counting from 0), which is not among the levels of "
                 f"{expression.name}: {_listed(list(levels))}. Recode or remove that row."
             )
-        return Categories(codes, levels, column.ordered or "levels" in options)
+        ordered = column.ordered or "levels" in options or options.get("contrast") == "polynomial"
+        return Categories(codes, levels, ordered)
 
 
 def transformed(node: Node, values: Floats, state: dict[str, Any]) -> Floats:
     """A vector, or the columns of a basis. What the state lacks is learned, and added to it."""
     result = STATEFUL[node.operation](values, **dict(node.options), _state=state)
     return np.array(list(result.values())).T if isinstance(result, dict) else np.asarray(result)
+
+
+def _rounded(values: Floats, digits: int) -> Floats:
+    """The nearer of the two candidates, or the even one if they are equally near.
+
+    NumPy rounds the scaled value instead, and so takes 0.15, which is stored as less, up to 0.2.
+    """
+    scale = 10.0**digits
+    scaled = values * scale
+    below, above = np.floor(scaled), np.ceil(scaled)
+    down, up = values - below / scale, above / scale - values
+    nearer = np.where((down < up) | ((down == up) & (below % 2 == 0)), below, above) / scale
+    return np.where(np.abs(scaled) < 2**53, nearer, values)
 
 
 def _as_level(label: Any) -> Any:
@@ -192,7 +209,9 @@ def _as_level(label: Any) -> Any:
     return int(number) if number.is_integer() else number
 
 
-def _choose_levels(labels: list[Any], options: dict[str, Any], name: str) -> tuple[Any, ...]:
+def _choose_levels(
+    labels: list[Any], options: dict[str, Any], name: str, table: Table
+) -> tuple[Any, ...]:
     """Return the labels in the order that ``C()`` asks for, the reference first."""
     levels = labels
     if "levels" in options:
@@ -200,15 +219,17 @@ def _choose_levels(labels: list[Any], options: dict[str, Any], name: str) -> tup
         levels = [level for level in options["levels"] if level in present]
     if "ref" in options:
         if options["ref"] not in levels:
-            raise ValueError(f"The ref of {name} must be one of its levels: {_listed(levels)}.")
+            raise table.too_few_values(
+                f"The ref of {name} must be one of its levels: {_listed(levels)}."
+            )
         levels = sorted(levels, key=lambda level: bool(level != options["ref"]))
     return tuple(levels)
 
 
-def _require_variation(values: Floats, degree: int, name: str) -> None:
+def _require_variation(values: Floats, degree: int, name: str, table: Table) -> None:
     # With too few distinct values, the result is rounding error scaled up to look like data.
     if values.min() == values.max() or (degree > 1 and len(np.unique(values)) <= degree):
-        raise ValueError(
+        raise table.too_few_values(
             f"{name} needs at least {degree + 1} distinct values, and the data have "
             f"{len(np.unique(values))}. Simplify or remove the term."
         )

@@ -3,7 +3,7 @@
 The log densities are the engine's kernels, named ``{family}_{link}``.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,8 +11,11 @@ import numpy as np
 from scipy.special import expit, logit, ndtr, ndtri
 
 from .._checks import Floats, one_of, require
+from .._spellings import family_advice, link_advice
 
 LARGEST_COUNT = 2.0**53
+_COUNT_ROUNDING, _MOST_COUNT_ROUNDING = 2e-7, 1e-3  # relative, and absolute
+_NEGATIVE = "counts are whole numbers that cannot be negative"
 DISPERSION_RANGE = (1e-40, 1e40)
 
 
@@ -42,9 +45,21 @@ class Conditions:
     zero_probability: Any = None
 
 
-def require_counts(name: str, values: Floats, least: int, rule: str) -> None:
-    valid = (values >= least) & (values <= LARGEST_COUNT) & (values == np.floor(values))
-    require(valid, name, values, rule)
+def checked_counts(name: str, values: Floats, trials: Floats | None = None) -> Floats:
+    """Whole numbers from 0, without the rounding error of arithmetic such as share * trials."""
+    counts: Floats = np.rint(values)
+    if not np.array_equal(counts, values):
+        # The error grows with the numbers multiplied, which may have been in single precision.
+        size = np.maximum(np.abs(values if trials is None else trials), 1)
+        near = np.abs(values - counts) <= np.minimum(_COUNT_ROUNDING * size, _MOST_COUNT_ROUNDING)
+        require(near | (values > 0), name, values, _NEGATIVE)
+        rule = "counts are whole numbers"
+        if trials is not None and values.max() <= 1:
+            rule += "; if it is a proportion, multiply it by the trials"
+        require(near, name, values, rule)
+    require(counts >= 0, name, values, _NEGATIVE)
+    require(counts <= LARGEST_COUNT, name, values, "a count can be at most 2^53")
+    return np.abs(counts, out=counts)  # rounding error below 0 has left -0.0
 
 
 @dataclass(frozen=True)
@@ -79,7 +94,8 @@ class Family:
                 f"{takers}"
             )
 
-    def check_support(self, y: Floats, trials: Floats | None) -> None:
+    def checked(self, y: Floats, trials: Floats | None) -> Floats:
+        """The responses, with counts made whole. Any that the family cannot have is an error."""
         raise NotImplementedError
 
     def rough_eta(self, y: Floats, trials: Floats | None) -> Floats:
@@ -101,9 +117,11 @@ class Binomial(Family):
     support = "trials"
     options: ClassVar[tuple[str, ...]] = ("trials",)
 
-    def check_support(self, y: Floats, trials: Floats | None) -> None:
-        require_counts("y", y, 0, "a binomial response is a count of successes, not a proportion")
-        require(y <= (1 if trials is None else trials), "y", y, "it cannot exceed the row's trials")
+    def checked(self, y: Floats, trials: Floats | None) -> Floats:
+        most = np.ones(1) if trials is None else trials
+        y = checked_counts("y", y, most)
+        require(y <= most, "y", y, "it cannot exceed the row's trials")
+        return y
 
     def rough_eta(self, y: Floats, trials: Floats | None) -> Floats:
         return super().rough_eta((y + 0.2) / (1.4 if trials is None else trials + 0.4), None)
@@ -117,9 +135,11 @@ class Bernoulli(Binomial):
     name = "bernoulli"
     options = ()
 
-    def check_support(self, y: Floats, trials: Floats | None) -> None:
+    def checked(self, y: Floats, trials: Floats | None) -> Floats:
         rule = "a bernoulli response is 0 or 1; recode it, or use the binomial family with trials"
-        require((y == 0) | (y == 1), "y", y, rule)
+        binary = (y > 0.5).astype(np.float64)
+        require(np.abs(y - binary) <= _COUNT_ROUNDING, "y", y, rule)
+        return binary
 
 
 class Poisson(Family):
@@ -127,8 +147,8 @@ class Poisson(Family):
     support = "counts"
     links = ("log",)
 
-    def check_support(self, y: Floats, trials: Floats | None) -> None:
-        require_counts("y", y, 0, f"a {self.name} response is a whole number from 0 to 2^53")
+    def checked(self, y: Floats, trials: Floats | None) -> Floats:
+        return checked_counts("y", y)
 
     def rough_eta(self, y: Floats, trials: Floats | None) -> Floats:
         return np.log(y + 0.5)
@@ -169,8 +189,8 @@ class Gaussian(Family):
     dispersion_name = "sigma"
     support = "real"
 
-    def check_support(self, y: Floats, trials: Floats | None) -> None:
-        pass
+    def checked(self, y: Floats, trials: Floats | None) -> Floats:
+        return y
 
     def rough_dispersion(self, residual_variance: float) -> float:
         return float(np.sqrt(residual_variance))
@@ -186,8 +206,9 @@ class Gamma(Family):
     dispersion_name = "shape"
     support, example = "positive", 1.0
 
-    def check_support(self, y: Floats, trials: Floats | None) -> None:
+    def checked(self, y: Floats, trials: Floats | None) -> Floats:
         require(y >= 1e-300, "y", y, "a gamma response is positive (at least 1e-300)")
+        return y
 
     def rough_dispersion(self, residual_variance: float) -> float:
         return 1 / residual_variance + 0.5
@@ -203,8 +224,9 @@ class Beta(Family):
     dispersion_name = "phi"
     support, example = "unit", 0.5
 
-    def check_support(self, y: Floats, trials: Floats | None) -> None:
+    def checked(self, y: Floats, trials: Floats | None) -> Floats:
         require((y >= 1e-300) & (y < 1), "y", y, "a beta response lies strictly between 0 and 1")
+        return y
 
     def rough_dispersion(self, residual_variance: float) -> float:
         return 4 / residual_variance + 1
@@ -220,8 +242,10 @@ class Ordinal(Family):
     options = ("thresholds",)
     support, example = "categories", 1.0
 
-    def check_support(self, y: Floats, trials: Floats | None) -> None:
-        require_counts("y", y, 1, "an ordinal response numbers its categories 1, 2, 3, ...")
+    def checked(self, y: Floats, trials: Floats | None) -> Floats:
+        valid = (y >= 1) & (y <= LARGEST_COUNT) & (y == np.floor(y))
+        require(valid, "y", y, "an ordinal response numbers its categories 1, 2, 3, ...")
+        return y
 
     def sample(self, at: Conditions, rng: np.random.Generator) -> Any:
         latent = at.eta + LINKS[self.link].apply(rng.random(at.eta.shape))
@@ -236,8 +260,9 @@ class Hazard(Family):
     options: ClassVar[tuple[str, ...]] = ("exposure",)
     support = "events"
 
-    def check_support(self, y: Floats, trials: Floats | None) -> None:
+    def checked(self, y: Floats, trials: Floats | None) -> Floats:
         require((y == 0) | (y == 1), "y", y, "it must be 1 for an event and 0 for none")
+        return y
 
     def rough_eta(self, y: Floats, trials: Floats | None) -> Floats:
         return np.zeros(len(y))
@@ -270,8 +295,18 @@ FAMILIES: dict[str, type[Family]] = {
 }
 
 
+def family_name(name: str, names: Collection[str]) -> str:
+    try:
+        return one_of("family", name, names)
+    except ValueError as error:
+        raise ValueError(f"{error}{family_advice(name, names)}") from None
+
+
 def find_family(name: str, link: str | None) -> Family:
-    family = FAMILIES[one_of("family", name, FAMILIES)]
+    family = FAMILIES[family_name(name, FAMILIES)]
     if link is None:
         return family(family.links[0])
-    return family(one_of(f"link, for the {name} family,", link, family.links))
+    try:
+        return family(one_of(f"link, for the {name} family,", link, family.links))
+    except ValueError as error:
+        raise ValueError(f"{error}{link_advice(link, family.links)}") from None

@@ -142,7 +142,7 @@ def _ascending_codes(ids: NDArray[Any], name: str) -> Integers:
 
 
 def number_ids(ids: NDArray[Any]) -> tuple[Integers, list[Any]]:
-    """Ids that are equal as numbers share a code, whatever their types."""
+    """A code for each object, and the distinct ones. Equal numbers of any types are one id."""
     codes, distinct = number_objects(ids)
     kinds = set(map(type, distinct))
     if kinds == {tuple}:

@@ -22,7 +22,7 @@ from .._checks import (
 )
 from .._limits import MAX_CATEGORIES, MAX_EFFECTS
 from ..quadrature.schemes import SPARE
-from .families import Family, Hazard, find_family, require_counts
+from .families import Family, Hazard, checked_counts, find_family
 from .groups import Clusters, find_clusters, find_nested_clusters
 from .hazards import TimeRule
 from .integrator import Block
@@ -313,13 +313,11 @@ def checked_response(
     if not (isinstance(family, Hazard) and "time" in family.options):
         family.check_option("exposure", exposure)
     if trials is not None:
-        sizes = by_row("trials", trials, len(response))
-        require_counts("trials", sizes, 0, "it must be a whole number from 0 to 2^53")
+        sizes = checked_counts("trials", by_row("trials", trials, len(response)))
     if exposure is not None:
         sizes = by_row("exposure", exposure, len(response))
         require(sizes >= 0, "exposure", sizes, "it cannot be negative")
-    family.check_support(response, sizes)
-    return response, sizes
+    return family.checked(response, sizes), sizes
 
 
 def _random_columns(z: ArrayLike | None, rows: int, association: Any) -> Floats:
