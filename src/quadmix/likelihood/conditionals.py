@@ -21,7 +21,7 @@ from .._checks import (
 from ..quadrature.factors import log_values
 from ..quadrature.mixing import Discrete
 from ..quadrature.schemes import check_options
-from .families import Conditions, Family, find_family
+from .families import Conditions, Family, checked_counts, find_family
 from .likelihood import Likelihood
 from .marginal import known_outcome
 from .outcomes import Outcome
@@ -86,6 +86,8 @@ class Conditional(Immutable):
         for name, value in zip(_BY_VISIT, (trials, zero_probability), strict=True):
             if value is not None:
                 options[name] = read_only(by_row(name, value, visits).copy())
+        if trials is not None:
+            options["trials"] = read_only(checked_counts("trials", options["trials"]))
         self._set(
             family=kind,
             visits=visits,
@@ -128,7 +130,8 @@ class Conditional(Immutable):
     def check_values(self, values: Floats, counted: Booleans) -> None:
         """Refuse what is outside the support, naming its row and visit."""
         values = np.where(counted, values, self.family.example)
-        self.family.check_support(values, self._options.get("trials"))
+        exact = self.family.checked(values, self._options.get("trials")) == values
+        require(exact, "y", values, "a pattern is made of exact whole numbers; round it")
         if "thresholds" in self._options:
             top = len(self._options["thresholds"]) + 1
             require(values <= top, "y", values, f"there are only {top} categories")
