@@ -356,7 +356,7 @@ def _are_numbers(labels: NDArray[Any]) -> bool:
 
 
 def _from_objects(name: str, series: pd.Series[Any]) -> tuple[Column, Booleans]:
-    if series.dtype == object and pd.api.types.infer_dtype(series).startswith("mixed"):
+    if series.dtype == object and pd.api.types.infer_dtype(series.to_numpy()).startswith("mixed"):
         series = pd.Series(list(map(python_scalar, series)), dtype=object)
     try:
         codes, distinct = pd.factorize(series, sort=True)

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from .columns import as_written
+from .columns import Column, as_written
 
 # A number as people type it: 1.5, 1,5, 1 200, 2e-3, <0.1, $3, 12 kg, 40%.
 _TYPED_NUMBER = re.compile(
@@ -23,17 +23,21 @@ _STAGE = re.compile(r"\d([a-dA-D])")
 _MOST_NUMBERED_LABELS = 15
 
 
-def refuse_numbers_in_text(name: str, labels: list[str]) -> None:
-    """Refuse text of which half the distinct values look like numbers: it was misread."""
+def refuse_numbers_in_text(column: Column, labels: list[str]) -> None:
+    """Refuse text of which half the distinct values look like numbers: it was misread.
+
+    `labels` are those of the rows that are used.
+    """
     sample = labels[:: 1 + len(labels) // 1000]
     numbers = [label for label in sample if _TYPED_NUMBER.fullmatch(label[:50])]
     if 2 * len(numbers) < len(sample):
         return
     if len(labels) <= _MOST_NUMBERED_LABELS and _are_numbered_labels(labels, numbers):
         return
-    # The values that stopped the user's reader from seeing numbers are the ones to show.
-    unreadable = pd.isna(pd.to_numeric(np.array(labels, dtype=object), errors="coerce"))
-    examples = dict.fromkeys([numbers[0], labels[unreadable.argmax()]])
+    # Show a value that stopped the user's reader from seeing numbers, even from a dropped row.
+    name, every = column.name, np.asarray(column.labels)
+    unreadable = every[pd.isna(pd.to_numeric(every, errors="coerce"))]
+    examples = dict.fromkeys([numbers[0], *unreadable[:1]])
     raise ValueError(
         f"Column {name!r} holds text that looks like numbers, such as "
         f"{' and '.join(map(repr, examples))}. Convert it to numbers, or write "

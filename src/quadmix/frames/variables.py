@@ -164,7 +164,7 @@ class Evaluator:
         options = dict(root.options)
         if self.training:
             if column.kind == "text" and root.operation != "C":
-                refuse_numbers_in_text(column.name, labels)
+                refuse_numbers_in_text(column, labels)
             self.levels[expression] = _choose_levels(labels, options, expression.name, self.table)
 
         levels = self.levels[expression]
