@@ -47,6 +47,7 @@ COLUMNS = {
     "integers and a float": objects([0.5 if each == 10**17 else each for each in LONG]),
     "three types": [(Decimal, int, np.int64)[row % 3](each) for row, each in enumerate(LONG)],
     "across 63 bits": [2**63 - 5 + k for k in NUMBERS.tolist()],
+    "tenths": objects([Decimal(k) / 10 for k in NUMBERS.tolist()]),
     "string_view": arrow(TEXT, pa.string_view()),
     "dictionary of string_view": pd.Series(pd.arrays.ArrowExtensionArray(VIEWS)),
 }
@@ -69,7 +70,6 @@ def test_ids_stay_apart_and_keep_their_values(kind):
         (COLUMNS["categorical"], LONG),
         (COLUMNS["arrow"], COLUMNS["polars"]),
         (FRACTIONS, COLUMNS["polars fractions"]),
-        (NUMBERS / 10, [Decimal(k) / 10 for k in NUMBERS.tolist()]),
     ],
 )
 def test_a_history_is_joined_by_value(new, past):
@@ -105,3 +105,9 @@ def test_a_schedule_keeps_long_ids():
     table = qm.dropout_table(visits, [0, 1], id="id", time="week", keep=["site"])
     assert table["id"].tolist() == sorted(DECIMALS[:3])
     assert table["site"].tolist() == sorted(FRACTIONS[:3])
+
+
+def test_a_float_is_the_decimal_that_it_prints_as():
+    ids = [(Decimal(k) / 10, k / 10)[row % 2] for row, k in enumerate(NUMBERS.tolist())]
+    arrays = qm.Model(qm.Outcome(Y, np.ones(60), None, ids, family="gaussian")).fit()
+    assert [fit(ids).loglik, arrays.loglik] == pytest.approx([PLAIN.loglik] * 2, abs=1e-6)
