@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -111,6 +112,14 @@ def test_a_category_in_one_partition(client, data):
     assert found.levels() == (0, 1, 2, 7)
 
 
+def test_a_closed_client_is_named(cluster, data):
+    with distributed.Client(cluster.scheduler.address):
+        fit = qm.fit("count ~ x + (1 | id)", split(data, 2), family="poisson", order=3)
+    for call in (fit.summary, lambda: fit.confint("x", method="profile")):
+        with pytest.raises(ValueError, match=r"Dask cluster.*closed"):
+            call()
+
+
 def test_a_worker_is_lost(client, data, monkeypatch):
     formula, lost = "count ~ x + arm + (1 | id)", []
     expected = qm.fit(formula, data, family="poisson")
@@ -135,6 +144,10 @@ def test_a_worker_is_lost(client, data, monkeypatch):
         ("answer ~ x + I(arm == 'a') + (1 | id)", {"family": "bernoulli", "fixed": {"x": 0.4}}),
         ("cbind(count, failures) ~ C(ward) + (1 | id)", {"family": "binomial"}),
         ("count ~ x + (1 | id/ward)", {"family": "poisson"}),
+        ("level ~ event / x + (0 + event | id)", {"family": "gaussian"}),
+        ("level ~ C(ward, Sum) + (0 + C(ward, Sum) | id)", {"family": "gaussian"}),
+        ("round(level) ~ ns(x, knots=[0]) + ordered(grade) + (1 | id)", {"family": "gaussian"}),
+        ("ordered(grade) ~ factor(ward) + (1 | id)", {"family": "ordinal"}),
         ("count ~ x + offset(log(weight)) + (1 | id:ward)", {"family": "negative_binomial"}),
         ("sparse ~ x + (1 | id)", {"family": "zero_inflated_poisson", "zero_formula": "~ ward"}),
         ("scale(level) ~ scale(center(year)^2, center=1) + (1 | id)", {"family": "gaussian"}),
@@ -171,6 +184,8 @@ def test_separation_is_diagnosed(data):
     ("formula", "family", "remedy"),
     [
         ("count ~ bs(x, df=5) + (1 | id)", "poisson", "give knots="),
+        ("count ~ ns(x, df=3) + (1 | id)", "poisson", "give knots="),
+        ("count ~ answer + once + (1 | id)", "poisson", "only one level.*399 in 'once'"),
         ("count ~ cr(x, df=3) + (1 | id)", "poisson", r"use bs\(\)"),
         ("count ~ poly(x, 2) + (1 | id)", "poisson", "raw=True"),
         ("count ~ (1 | id) + (1 | ward)", "poisson", r"\(1 \| id/ward\)"),
@@ -181,7 +196,7 @@ def test_separation_is_diagnosed(data):
     ],
 )
 def test_refused_models(data, formula, family, remedy):
-    frame = split(data.assign(empty=np.nan)).astype({"arm": "category"})
+    frame = split(data.assign(empty=np.nan, once=data.year[:1])).astype({"arm": "category"})
     with pytest.raises(ValueError, match=remedy):
         qm.fit(formula, frame, family=family)
 
@@ -224,14 +239,33 @@ def test_parquet_files_keep_their_partitions(data, tmp_path):
         qm.fit("sparse ~ (1 | id)", stored, family="poisson")
 
 
-@pytest.mark.parametrize("kind", [float, object])
-def test_ids_of_another_type_in_one_partition(data, kind):
-    first, second = data[:200], data[200:].astype({"id": kind})
-    parts = [dask.delayed(first), dask.delayed(second)]
+def objects(convert):
+    return lambda ids: pd.Series(list(map(convert, ids.tolist())), ids.index, dtype=object)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (pd.Series.copy, lambda ids: ids.astype(float)),
+        (pd.Series.copy, objects(int)),
+        (objects(int), objects(float)),
+        (objects(Decimal), objects(lambda k: Decimal(f"{k}.0"))),
+        (objects(lambda k: k / 10), objects(lambda k: Decimal(k) / 10)),
+        (lambda ids: ids + 10**17, objects(lambda k: Decimal(k + 10**17))),
+        (lambda ids: ids + 10**17, lambda ids: (ids + 10**17).astype(np.uint64)),
+    ],
+)
+def test_ids_of_another_type_in_one_partition(data, first, second):
+    parts = data[:200].assign(id=first(data.id[:200])), data[200:].assign(id=second(data.id[200:]))
     with dask.config.set({"dataframe.convert-string": False}):
-        frame = dd.from_delayed(parts, meta=first[:0], verify_meta=False)
-    whole = pd.concat([first, second])
-    assert_same(*(qm.fit("count ~ (1 | id)", each, family="poisson") for each in (frame, whole)))
+        frame = dd.from_delayed(list(map(dask.delayed, parts)), parts[0][:0], verify_meta=False)
+    assert_same(*(qm.fit("count ~ (1 | id)", each, family="poisson") for each in (frame, data)))
+
+
+def test_numbers_that_dask_made_into_two_texts_are_refused(data):
+    ids = pd.concat([objects(int)(data.id[:200]), objects(float)(data.id[200:])])
+    with pytest.raises(ValueError, match=r"text ids '\d+' and '\d+\.0'.*convert-string"):
+        qm.fit("count ~ (1 | id)", split(data.assign(id=ids)), family="poisson")
 
 
 def test_a_local_fit_does_not_import_dask():

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import difflib
-import re
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any, Literal
 
 import numpy as np
@@ -16,14 +16,11 @@ from numpy.typing import NDArray
 
 from .._checks import Booleans, Floats, Integers
 from .._core.clustering import run_starts
+from ..likelihood.groups import number_ids, python_scalar
 
 Kind = Literal["numeric", "boolean", "text", "categorical"]
 
 _WIDEST_DTYPE = {"f": np.float64, "i": np.int64, "u": np.uint64, "b": np.bool_}
-# A number as people type it: 1.5, 1,5, 1 200, 2e-3, <0.1, $3, 12 kg, 40%.
-_TYPED_NUMBER = re.compile(
-    r"[-+\u2212<>=$€£\s]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*([^\W\d]|[%°/$€£]){0,8}\s*"
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +29,8 @@ class Column:
 
     Text and categorical columns hold codes into `labels`; `ordered` says that the user chose the
     order of those labels. Integers stay integers here, because float64 would merge long ids.
+    For the same reason, where decimals or numbers of several types have become floats or text,
+    `exact` has the same rows with the user's own numbers as labels.
     """
 
     name: str
@@ -39,9 +38,11 @@ class Column:
     values: NDArray[Any]
     labels: NDArray[Any] | None = None
     ordered: bool = False
+    exact: Column | None = None
 
     def take(self, rows: Integers) -> Column:
-        return Column(self.name, self.kind, self.values[rows], self.labels, self.ordered)
+        exact = self.exact and self.exact.take(rows)
+        return Column(self.name, self.kind, self.values[rows], self.labels, self.ordered, exact)
 
     def plain(self) -> NDArray[Any]:
         """The values, with labels in place of their codes."""
@@ -53,13 +54,33 @@ class Column:
         return self.labels.item(self.values[index])
 
 
+class TooFewValues(ValueError):
+    """The rows lack a level or a value that the model needs, perhaps because some were dropped."""
+
+    def after_dropping(self, dropped: int, missing: Mapping[str, int]) -> TooFewValues:
+        if not dropped:
+            return self
+        return TooFewValues(
+            f"{str(self).removesuffix('.')}. But first check the rows that were dropped for a "
+            f"missing value, {dropped:,} in all ({_by_column(missing)}): if they have what is "
+            "lacking, fill them in, or leave the incomplete column out of the model."
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Columns with no missing value, and the position of each row in the user's data."""
+    """Columns with no missing value, and the position of each row in the user's data.
+
+    `missing` counts, by column, the values for which rows were dropped.
+    """
 
     columns: Mapping[str, Column]
     rows: Integers
     dropped: int
+    missing: Mapping[str, int] = field(default_factory=dict)
+
+    def too_few_values(self, message: str) -> TooFewValues:
+        return TooFewValues(message).after_dropping(self.dropped, self.missing)
 
     def in_place(self, values: Floats, filler: float) -> Floats:
         """Values for these rows, at their places in the user's data."""
@@ -109,9 +130,26 @@ class Table:
             codes = (np.cumsum(occurs, dtype=np.int64) - 1)[codes]
         return codes, column.labels[occurs]
 
+    def exact_categories(self, column: Column) -> tuple[Integers, NDArray[Any]]:
+        """As `categories`, but no number is rounded or written as text."""
+        if column.exact is None:
+            return self.categories(column)
+        self._require_finite_column(column)
+        codes, labels = self.categories(column.exact)
+        merged, distinct = number_ids(labels)
+        return merged[codes], _simplest_numbers(distinct)
+
     def _require_finite_column(self, column: Column) -> None:
         if column.values.dtype.kind == "f":
             self.require_finite(column.values, f"Column {column.name!r}")
+
+
+def _simplest_numbers(numbers: list[Any]) -> NDArray[Any]:
+    """The same values, with whole numbers as integers, and as int64 if all of them fit."""
+    simplest = [int(each) if abs(each) < 1e308 and each == int(each) else each for each in numbers]
+    if all(type(each) is int and abs(each) < 2**63 for each in simplest):
+        return np.array(simplest, dtype=np.int64)
+    return np.array(simplest, dtype=object)
 
 
 def read_table(data: Any, names: Iterable[str], *, drop_missing: bool) -> Table:
@@ -141,10 +179,11 @@ def read_table(data: Any, names: Iterable[str], *, drop_missing: bool) -> Table:
             "Fill it in or remove that row."
         )
     rows = np.flatnonzero(~np.any(list(masks.values()), axis=0)).astype(np.int64, copy=False)
+    missing = {name: int(mask.sum()) for name, mask in masks.items()}
     if not rows.size:
-        raise no_rows_left(size, {name: int(mask.sum()) for name, mask in masks.items()})
+        raise no_rows_left(size, missing)
     kept = {name: column.take(rows) for name, column in columns.items()}
-    return Table(kept, rows, size - rows.size)
+    return Table(kept, rows, size - rows.size, missing)
 
 
 def require_rows(size: int) -> None:
@@ -153,32 +192,19 @@ def require_rows(size: int) -> None:
 
 
 def no_rows_left(size: int, missing: Mapping[str, int]) -> ValueError:
-    counts = ", ".join(f"{count} in {name!r}" for name, count in missing.items() if count)
     return ValueError(
-        f"No rows are left: all {size} have a missing value ({counts}). "
+        f"No rows are left: all {size} have a missing value ({_by_column(missing)}). "
         "Fill them in, or leave those columns out of the model."
     )
+
+
+def _by_column(missing: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} in {name!r}" for name, count in missing.items() if count)
 
 
 def missing_values(frame: pd.DataFrame) -> Booleans:
     """An array (columns, rows)."""
     return np.array([_read_column(name, frame[name])[1] for name in frame.columns])
-
-
-def refuse_numbers_in_text(name: str, labels: list[str]) -> None:
-    """Refuse text of which half the distinct values look like numbers: it was misread."""
-    sample = labels[:: 1 + len(labels) // 1000]
-    numbers = [label for label in sample if _TYPED_NUMBER.fullmatch(label[:50])]
-    if 2 * len(numbers) < len(sample):
-        return
-    # The values that stopped the user's reader from seeing numbers are the ones to show.
-    unreadable = pd.isna(pd.to_numeric(np.array(labels, dtype=object), errors="coerce"))
-    examples = dict.fromkeys([numbers[0], labels[unreadable.argmax()]])
-    raise ValueError(
-        f"Column {name!r} holds text that looks like numbers, such as "
-        f"{' and '.join(map(repr, examples))}. Convert it to numbers, or write "
-        f"C({as_written(name)}) if its values are categories."
-    )
 
 
 def as_written(name: str) -> str:
@@ -262,7 +288,27 @@ def _from_polars(name: str, series: Any) -> tuple[Column, Booleans]:
     return _read_column(name, series.to_list())
 
 
+def _with_common_arrow_type(series: pd.Series[Any]) -> pd.Series[Any]:
+    """The same values, in place of an Arrow type that pandas can neither sort nor take from."""
+    if not isinstance(series.dtype, pd.ArrowDtype):
+        return series
+    arrow, own = sys.modules["pyarrow"], series.dtype.pyarrow_dtype
+    coded = arrow.types.is_dictionary(own)
+    values = own.value_type if coded else own
+    if str(values) == "string_view":
+        common = arrow.large_string()
+    elif arrow.types.is_decimal(values) and values.bit_width < 128:
+        common = arrow.decimal128(values.precision, values.scale)
+    else:
+        return series
+    if coded:
+        common = arrow.dictionary(own.index_type, common, own.ordered)
+    cast = series.array.__arrow_array__().cast(common)
+    return pd.Series(pd.arrays.ArrowExtensionArray(cast))
+
+
 def _from_pandas(name: str, series: pd.Series[Any]) -> tuple[Column, Booleans]:
+    series = _with_common_arrow_type(series)
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         return _from_categorical(name, pd.Categorical(series.array))
@@ -297,10 +343,21 @@ def _from_categorical(name: str, coded: pd.Categorical[Any]) -> tuple[Column, Bo
     labels = plain.to_numpy(dtype=_WIDEST_DTYPE.get(categories.dtype.kind, object))
     # astype("category") sorts text alphabetically, which is nobody's choice of order.
     ordered = bool(coded.ordered) or is_numeric or not categories.is_monotonic_increasing
-    return Column(name, "categorical", coded.codes, labels, ordered), coded.codes < 0
+    column = Column(name, "categorical", coded.codes, labels, ordered)
+    if plain is not categories:
+        own = np.fromiter(map(python_scalar, categories), dtype=object, count=len(categories))
+        if _are_numbers(own):
+            column = replace(column, exact=replace(column, labels=own))
+    return column, coded.codes < 0
+
+
+def _are_numbers(labels: NDArray[Any]) -> bool:
+    return set(map(type, labels)) <= {int, float, Decimal}
 
 
 def _from_objects(name: str, series: pd.Series[Any]) -> tuple[Column, Booleans]:
+    if series.dtype == object and pd.api.types.infer_dtype(series.to_numpy()).startswith("mixed"):
+        series = pd.Series(list(map(python_scalar, series)), dtype=object)
     try:
         codes, distinct = pd.factorize(series, sort=True)
     except (TypeError, NotImplementedError):
@@ -319,8 +376,11 @@ def _from_objects(name: str, series: pd.Series[Any]) -> tuple[Column, Booleans]:
         with contextlib.suppress(OverflowError):  # longer ids stay exact as Python integers
             labels = labels.astype(np.int64)
         return _from_numbers(name, labels[codes], missing)
-    if content in ("floating", "mixed-integer-float", "decimal"):
+    if content == "floating":
         return _from_numbers(name, labels.astype(np.float64)[codes], missing)
+    if _are_numbers(labels):
+        exact = Column(name, "categorical", codes, labels)
+        return Column(name, "numeric", labels.astype(np.float64)[codes], exact=exact), missing
     if content.startswith(("date", "time", "period")):
         raise TypeError(
             f"Column {name!r} holds dates or times, such as {labels[0]}. Convert it to numbers "
