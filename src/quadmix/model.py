@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from numpy.typing import ArrayLike
 
-from .estimation.fitting import estimate, fit_settings, warn_if_failed
+from .estimation.fitting import check_weighting, estimate, fit_settings, warn_if_failed
 from .likelihood.likelihood import Likelihood
 from .likelihood.parameters import Parameters
 from .prediction.fit import Fit
@@ -74,6 +74,7 @@ class Model(Likelihood):
             The error allowed in the maximum of the log-likelihood.
         weighting : {"frequency", "sampling"}
             What the model's weights are: numbers of copies, or inverse sampling probabilities.
+            Row weights are an option of `Outcome`.
         se : {"information", "sandwich"}, optional
             From the observed information by default; sampling weights need the sandwich.
         max_iterations : int
@@ -88,9 +89,8 @@ class Model(Likelihood):
         ConvergenceWarning
             If no proper maximum was reached.
         """
-        settings = fit_settings(
-            self.weights is not None, order, tol, weighting, se, max_iterations, workers
-        )
+        check_weighting(weighting, self.weights is not None, ("frequency", "sampling"))
+        settings = fit_settings(weighting == "sampling", order, tol, se, max_iterations, workers)
         record, estimator = estimate(self, settings, start, fixed, progress)
         warn_if_failed(record)
         return Fit(record, estimator)

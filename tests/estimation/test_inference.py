@@ -147,7 +147,11 @@ def test_a_comparison_on_the_boundary_is_a_mixture(small, terms, family, df, edg
     [
         ("x + time + (1 | id)", {"data": DATA[1:]}, "different rows"),
         ("x + time + (1 | id)", {"data": DATA.assign(id=DATA.index % 40)}, "different rows"),
-        ("x + time + (1 | id)", {"data": DATA.assign(w=2), "weights": "w"}, "different rows"),
+        (
+            "x + time + (1 | id)",
+            {"data": DATA.assign(w=2), "weights": "w", "weighting": "frequency"},
+            "different rows",
+        ),
         ("x + time + (1 | id)", {"order": 1}, "quadrature error"),
         ("time + arm + (1 | id)", {}, "lacks 'x'"),
         ("x + time + (1 | id)", {"data": DATA.assign(x=DATA.x + 0.1 * DATA.x**2)}, "lacks 'x'"),

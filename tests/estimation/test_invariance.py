@@ -77,7 +77,7 @@ def test_a_weight_is_a_number_of_copies(family, se):
     twice = data[data.copies == 2]
     copied = pd.concat([data[data.copies > 0], twice.assign(id=twice.id + 1000)])
     found, expected = (
-        fit(formula, data, family, weights="copies", se=se),
+        fit(formula, data, family, weights="copies", weighting="frequency", se=se),
         fit(formula, copied, family, se=se),
     )
     assert found.boundary == expected.boundary
@@ -87,7 +87,7 @@ def test_a_weight_is_a_number_of_copies(family, se):
 
 def test_equal_weights_leave_the_estimates():
     formula = FORMULA.format("bernoulli")
-    found = fit(formula, DATA.assign(w=2), "bernoulli", weights="w")
+    found = fit(formula, DATA.assign(w=2), "bernoulli", weights="w", weighting="frequency")
     assert found.estimates == pytest.approx(fit(formula, DATA, "bernoulli").estimates, abs=1e-3)
 
 

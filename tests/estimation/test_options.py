@@ -162,7 +162,7 @@ def test_a_zero_formula_gives_the_maximum_of_the_brute_force_likelihood():
         ({"fixed": {"sd[time]": 1, "var[time]": 1}}, ValueError, "twice"),
         ({"weighting": "sampling"}, ValueError, "needs weights"),
         ({"weighting": "sampling", "weights": "arm", "se": "information"}, ValueError, "sandwich"),
-        ({"weights": "x"}, ValueError, "whole clusters"),
+        ({"weights": "x", "weighting": "frequency"}, ValueError, "whole clusters"),
         ({"se": "robust"}, ValueError, "se"),
         ({"tol": 0}, ValueError, "tol"),
         ({"order": 0}, ValueError, "order"),

@@ -152,7 +152,10 @@ def test_a_worker_is_lost(client, data, monkeypatch):
         ("sparse ~ x + (1 | id)", {"family": "zero_inflated_poisson", "zero_formula": "~ ward"}),
         ("scale(level) ~ scale(center(year)^2, center=1) + (1 | id)", {"family": "gaussian"}),
         ("level ~ bs(x, knots=[0]) + poly(year, 2, raw=True) + (1 | id)", {"family": "gaussian"}),
-        ("Surv(time, event) ~ x + (1 | id)", {"family": "weibull", "weights": "weight"}),
+        (
+            "Surv(time, event) ~ x + (1 | id)",
+            {"family": "weibull", "weights": "weight", "weighting": "frequency"},
+        ),
         ("count ~ (1 | id)", {"family": "poisson", "weights": "weight", "weighting": "sampling"}),
     ],
 )
@@ -171,7 +174,14 @@ def test_partitions_with_one_row_no_row_or_no_weight(data):
     frame = data[data.id < 6].assign(ward=lambda rows: rows.id % 2, weight=lambda rows: rows.id)
     frame = frame[(frame.id != 1) | ~frame.id.duplicated()].reset_index(drop=True)
     frame.loc[:7, "x"] = np.nan
-    both("level ~ x + ward + (1 | id)", frame, 12, family="gaussian", weights="weight")
+    both(
+        "level ~ x + ward + (1 | id)",
+        frame,
+        12,
+        family="gaussian",
+        weights="weight",
+        weighting="frequency",
+    )
 
 
 def test_separation_is_diagnosed(data):
@@ -223,7 +233,7 @@ def test_errors_name_the_users_row(data, column, value, row):
     frame.loc[100 + row, column] = value
     formula = "count ~ x + scale(log(year)) + (1 | id)"
     with pytest.raises(ValueError, match=f"row {row} of partition 1"):
-        qm.fit(formula, split(frame, 4), family="poisson", weights="weight")
+        qm.fit(formula, split(frame, 4), family="poisson", weights="weight", weighting="frequency")
 
 
 def test_parquet_files_keep_their_partitions(data, tmp_path):

@@ -306,7 +306,7 @@ def test_a_weight_of_two_is_a_copy():
         ),
         "event": qm.Submodel("Surv(end, died) ~ 1", people, **CURRENT | {"time": "t"}),
     }
-    weighted = qm.fit_joint(submodels, weights="w")
+    weighted = qm.fit_joint(submodels, weights="w", weighting="frequency")
     copied = joint_fit(
         twice[0], "y ~ t + (1 | id)", "Surv(end, died) ~ 1", twice[1], **CURRENT | {"time": "t"}
     )

@@ -38,7 +38,7 @@ def test_rows_with_missing_values_are_counted():
         ("cbind(y, x)", {"family": "binomial"}, "whole numbers"),
         ("cbind(y, n)", {"family": "poisson"}, "needs family='binomial'"),
         ("y", {"family": "poisson", "zero_formula": "~ x"}, "has no zero_formula"),
-        ("y", {"family": "bernoulli", "weights": "w"}, "whole clusters"),
+        ("y", {"family": "bernoulli", "weights": "w", "weighting": "frequency"}, "whole clusters"),
     ],
 )
 def test_bad_responses_are_explained(response, options, message):

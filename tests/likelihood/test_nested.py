@@ -247,7 +247,13 @@ def test_each_way_of_writing_two_levels_gives_one_fit(terms):
 def test_weights_copy_whole_schools():
     data, formula = schools(), "bernoulli ~ x + (1 | school/label)"
     copied = pd.concat([data, data[data.school < 5].assign(school=data.school + 100)])
-    found = fit(formula, data.assign(w=1 + (data.school < 5)), "bernoulli", weights="w")
+    found = fit(
+        formula,
+        data.assign(w=1 + (data.school < 5)),
+        "bernoulli",
+        weights="w",
+        weighting="frequency",
+    )
     assert_same_fit(found, fit(formula, copied, "bernoulli"))
 
 

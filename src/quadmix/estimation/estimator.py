@@ -145,12 +145,12 @@ class Estimator:
         held: Mapping[int, float],
         progress: Progress,
         near: bool = False,
-        variances_last: bool = False,
+        radius: float | None = None,
     ) -> Maximum:
         """`near` says that the start is close to the maximum, and that only its height matters.
 
-        With `variances_last` the other parameters first adjust to the start's covariance, so that
-        the search stays on the hill that this covariance belongs to.
+        With a `radius`, the search keeps to the hill that the start's covariance belongs to: the
+        other parameters adjust to it first, and then the steps begin no longer than that.
         """
         vector = start.copy()
         for limit in self.asymptotes(()):
@@ -168,8 +168,10 @@ class Estimator:
             self.settings.workers,
             needs_information=not near,
         )
-        if variances_last and not chart.restrictions.curved:
-            vector = Search(chart.without_factor(), aim, tally).approach(vector)
+        if radius is not None:
+            if not chart.restrictions.curved:
+                vector = Search(chart.without_factor(), aim, tally).approach(vector)
+            aim = replace(aim, radius=radius)
         summit, chart = self._ascend(Search(chart, aim, tally), vector, near)
         pinned = tuple(k for k in chart.restrictions.held if k not in held)
         return Maximum(summit, chart, pinned, aim.asymptotes, tally.passes)

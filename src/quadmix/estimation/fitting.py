@@ -1,6 +1,6 @@
 """From a model and the user's options to the record of a fit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -34,18 +34,21 @@ def warn_if_failed(record: Record) -> None:
         warn(f"the fit did not converge: {record.findings.problem}", ConvergenceWarning)
 
 
+def check_weighting(weighting: str, weighted: bool, choices: Iterable[str]) -> str:
+    """Without weights each cluster is one copy, so only "frequency" then makes sense."""
+    if one_of("weighting", weighting, choices) != "frequency" and not weighted:
+        raise ValueError(f"weighting={weighting!r} needs weights")
+    return weighting
+
+
 def fit_settings(
-    weighted: bool,
-    order: Order = "auto",
-    tol: float = 1e-3,
-    weighting: str = "frequency",
-    se: str | None = None,
-    max_iterations: int = 200,
-    workers: int | None = None,
+    sampling: bool,
+    order: Order,
+    tol: float,
+    se: str | None,
+    max_iterations: int,
+    workers: int | None,
 ) -> Settings:
-    sampling = one_of("weighting", weighting, ("frequency", "sampling")) == "sampling"
-    if sampling and not weighted:
-        raise ValueError("weighting='sampling' needs weights")
     if se is not None:
         one_of("se", se, ("information", "sandwich"))
     if sampling and se == "information":

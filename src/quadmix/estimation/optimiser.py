@@ -109,12 +109,13 @@ def climb(
     most_steps: int,
     roughly: bool,
     interrupt: Callable[[Point, Quadratic, int], Ending | None],
+    radius: float,
 ) -> Summit:
     """Climb until the decrement is below `goal`, and unless `roughly`, the shape has settled.
 
     `interrupt` sees every point, its shape and the number of steps, and may end the climb.
     """
-    radius, evaluations, idle = 2.0, 0, 0
+    evaluations, idle = 0, 0
     shape = quadratic_at(point, restrictions, basis)
     while True:
         error = np.nan_to_num(point.error, posinf=0)

@@ -21,6 +21,10 @@ _INTERRUPTIONS = (Ending.RUNAWAY, Ending.NEAR_LIMIT, Ending.IN_VALLEY)
 _NARROW = 0.1  # a move that changes the model by a smaller share lies along a valley
 
 
+class ImpossibleStart(ValueError):
+    """The likelihood cannot be computed at the start of a search."""
+
+
 @dataclass(frozen=True)
 class Aim:
     options: Options  # of the rule to maximise
@@ -33,6 +37,7 @@ class Aim:
     workers: int
     needs_information: bool  # for standard errors, and not only for steps
     minds_limits: bool = True
+    radius: float = 2.0  # of the first trust region
 
 
 @dataclass
@@ -113,7 +118,7 @@ class Search:
         if point is None and self.last is not None:
             return replace(self.last, ending=Ending.STUCK)
         if point is None:
-            raise ValueError(
+            raise ImpossibleStart(
                 "the likelihood is 0, or overflows, at the starting values; check the offset, and "
                 "any values in start= or fixed="
             )
@@ -127,6 +132,7 @@ class Search:
             left if most_steps is None else min(left, most_steps),
             rough_goal is not None,
             self._interrupt,
+            self.aim.radius,
         )
         self.tally.steps_left -= self.last.evaluations
         final = rough_goal is None and self.aim.needs_information

@@ -64,7 +64,8 @@ def guess(sample: Sample, name: str, conditioned: Conditioned) -> Guess:
             )
         within = 1.0
     if family.dispersion_name:
-        values["dispersion"] = np.log([family.rough_dispersion(within)])
+        rows, known = sample.total(_known_dispersion, name=name)
+        values["dispersion"] = np.log([family.rough_dispersion(within)]) - known / rows
     effect_sd = np.sqrt(max(between, 0.1 * within))
     return Guess(values, effect_sd, np.sqrt(within + between) if gaussian else 1.0)
 
@@ -76,6 +77,13 @@ def _known(outcome: Outcome) -> Any:
     if "shape" in places:  # which starts at 1
         known = known + outcome.design[places["shape"][0]]
     return known
+
+
+def _known_dispersion(part: Likelihood, name: str) -> tuple[int, float]:
+    """The number of rows, and the total that their weights add to the log dispersion."""
+    outcome = part._layout.outcomes[name]
+    places = (place for place in outcome.places["unit"] if place >= outcome.spans[1])
+    return len(outcome.y), sum(outcome.design[place].sum() for place in places)
 
 
 def _events_and_exposure(part: Likelihood, name: str) -> tuple[float, float]:

@@ -82,6 +82,7 @@ def summarise(
     for name, outcome in record.schema.outcomes.items():
         family = outcome.family
         heading = f"{family.name} ({family.link} link), {record.rows[name]:,} rows"
+        heading += " with weights" * outcome.has_row_weights
         lines.append(f"{name}: {heading}" if name else f"Family: {heading}")
         lines += (("  " if name else "") + note for note in record.notes.get(name, ()))
     weights = f", with {record.weighting} weights" if record.weighting else ""

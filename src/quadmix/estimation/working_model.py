@@ -17,6 +17,7 @@ from ..likelihood.likelihood import Likelihood
 from ..likelihood.nested import NestedIntegrator
 
 _LEAST_PRECISION = 1e-6
+_LARGE_VARIANCE = 1e3  # of the linear predictor
 
 
 class Components(NamedTuple):
@@ -45,6 +46,10 @@ class ClusterSums(NamedTuple):
     precisions: Floats
     between: Floats
 
+    @property
+    def mean_precision(self) -> float:
+        return float(self.weights @ self.precisions / self.weights.sum())
+
     @staticmethod
     def joined(parts: Sequence["ClusterSums"]) -> "ClusterSums":
         within, *bins = zip(*parts, strict=True)
@@ -58,8 +63,8 @@ def cluster_sums(
     coefficients: Floats,
     components: Components,
     workers: int,
-) -> list[ClusterSums]:
-    """Return the sums of each profiled component, for one part of a sample."""
+) -> tuple[Floats, list[ClusterSums]]:
+    """Return the products within clusters, and each profiled component's sums, for one part."""
     integrator, count = integrator or part._integrator, len(components.variances)
     found = integrator.expand(coefficients, components.columns[:count], workers, modes)
     fixed = components.columns[count:]
@@ -76,16 +81,17 @@ def cluster_sums(
     level = _Level(sums, totals, weights, components)
     if not isinstance(integrator, NestedIntegrator):
         level.add_to_response(range(count), values)
-        return list(level.profiles(range(count)))
+        profiles = list(level.profiles(range(count)))
+        return level.within(range(count)), profiles
     # For the inner components the outer ones stay at their modes, which keeps the clusters apart.
     outer, inner = range(integrator.outer_effects), range(integrator.outer_effects, count)
     level.weights = weights.repeat(np.diff(integrator.firsts))
     level.add_to_response(inner, values)
-    of_inner = list(level.profiles(inner))
+    within, of_inner = level.within(inner), list(level.profiles(inner))
     level.add_to_response(outer, values)
-    sums, totals = level.integrated(inner)
+    sums, totals = level.integrated(inner, components.variances)
     sums = np.add.reduceat(sums, integrator.firsts[:-1], axis=2)
-    return [*_Level(sums, totals, weights, components).profiles(outer), *of_inner]
+    return within, [*_Level(sums, totals, weights, components).profiles(outer), *of_inner]
 
 
 @dataclass(eq=False)
@@ -104,20 +110,27 @@ class _Level:
             self.totals[-1, :-1] += self.sums[k, len(self.sums) : -1] @ (values[k] * self.weights)
         self.totals[:-1, -1] = self.totals[-1, :-1]
 
-    def integrated(self, chosen: Sequence[int]) -> tuple[Floats, Floats]:
+    def integrated(self, chosen: Sequence[int], variances: Floats) -> tuple[Floats, Floats]:
         """The sums and totals once some components are integrated out, one after another."""
         sums, totals, count = self.sums, self.totals, len(self.sums)
         for k in chosen:
-            variance = self.components.variances[k]
-            shrunk = sums[k] * (variance / (1 + variance * sums[k, k].clip(min=0)))
+            shrunk = sums[k] * (variances[k] / (1 + variances[k] * sums[k, k].clip(min=0)))
             totals = totals - (shrunk[count:] * self.weights) @ sums[k, count:].T
             sums = sums - sums[:, k, None] * shrunk
         return sums, totals
 
+    def within(self, level: range) -> Floats:
+        """The totals with very large variances, which only a model of several effects needs."""
+        if len(self.components.profiled) < 2:
+            return self.totals
+        variances = self.components.variances.copy()
+        variances[list(self.components.profiled)] += _LARGE_VARIANCE
+        return self.integrated(level, variances)[1]
+
     def profiles(self, level: range) -> Iterator[ClusterSums]:
         for k in level:
             if k in self.components.profiled:
-                sums, totals = self.integrated([other for other in level if other != k])
+                sums, totals = self.integrated([other for other in level if other != k], self.components.variances)
                 yield _binned(sums[k, k], sums[k, len(sums) :], totals, self.weights)
 
 
@@ -135,6 +148,17 @@ def _binned(precisions: Floats, sums: Floats, totals: Floats, weights: Floats) -
     return ClusterSums(totals - between.sum(axis=0), counts[used], means, between)
 
 
+def least_squares(products: Floats) -> Floats:
+    """Regress the last column on the others, for each of a stack of matrices of products.
+
+    A slight ridge serves a column that is constant within clusters, or that no row has weight on.
+    """
+    ridge = np.eye(products.shape[1] - 1)
+    normal = products[:, :-1, :-1] * (1 + 1e-13 * ridge) + 1e-12 * ridge
+    solution: Floats = np.linalg.solve(normal, products[:, :-1, -1:])[..., 0]
+    return solution
+
+
 class VarianceProfile:
     """The working model on a grid of variances, each twice the one before.
 
@@ -145,18 +169,15 @@ class VarianceProfile:
 
     def __init__(self, sums: ClusterSums, fitted: float, rows: float) -> None:
         precisions, greatest = sums.precisions, sums.precisions.max()
-        typical = max(fitted, sums.weights.sum() / (sums.weights @ precisions))
+        typical = max(fitted, 1 / sums.mean_precision)
         span = min(1e6 * typical * greatest, 1e13)
         self.variances = 2.0 ** np.arange(-5, np.log2(span)) / greatest
         shares = 1 / (1 + np.append(self.variances, fitted)[:, None] * precisions)
         size = len(sums.within)
         products = (shares @ sums.between.reshape(-1, size**2)).reshape(-1, size, size)
         products += sums.within
-        normal = products[:, :-1, :-1]
-        normal *= 1 + 1e-13 * np.eye(size - 1)
-        normal += 1e-12 * np.eye(size - 1)
         residual = np.ones((len(products), size))
-        residual[:, :-1] = -np.linalg.solve(normal, products[:, :-1, -1:])[..., 0]
+        residual[:, :-1] = -least_squares(products)
         squares = (products[:, -1] * residual).sum(axis=1)
         by_bin = ((residual @ sums.between) * residual).sum(axis=2).T
         expected = shares @ (sums.weights * precisions)

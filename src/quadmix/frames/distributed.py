@@ -25,13 +25,14 @@ from .parts import family_of
 from .recipes import OutcomeRecipe
 from .shuffle import refuse_numbers_split_as_text, shuffle_by_cluster
 from .specification import Submodel
-from .submodels import Assembly, cluster_weights
+from .submodels import Assembly
 from .survey import learn_scaling, require_global_bases, specimen_rows
+from .weights import Weights, cluster_weights
 
 
 def fit_partitions(
     submodel: Submodel,
-    weights: str | None,
+    weights: Weights | None,
     settings: Settings,
     start: Any,
     fixed: Any,
@@ -45,11 +46,13 @@ def fit_partitions(
 
 
 def _prepare(
-    submodel: Submodel, weights: str | None
+    submodel: Submodel, weights: Weights | None
 ) -> tuple[Assembly, PartitionedSample, dict[str, Any]]:
     """The workers' copies of the data frame are released when this returns."""
     family = family_of(submodel)
-    used = used_columns(submodel.formula, submodel.zero_formula, weights)
+    used = used_columns(
+        submodel.formula, submodel.zero_formula, None if weights is None else weights.column
+    )
     expressions = expressions_of(submodel.formula, submodel.zero_formula)
     for name in used:
         require_one_column(name, list(submodel.data.columns))
@@ -64,9 +67,9 @@ def _prepare(
 
     ids = {name for term in parse_formula(submodel.formula).random for name in term.grouping}
     parts, rows, dropped, missing = _complete_rows(submodel.data[used], ids)
-    states, ordinal = learn_scaling(parts, expressions), family.support == "categories"
+    states = learn_scaling(parts, expressions)
     specimen = pd.concat(
-        parts.each(specimen_rows, expressions=expressions, states=states, ordinal=ordinal)
+        parts.each(specimen_rows, expressions=expressions, states=states, family=family)
     )
     try:
         with naming_origins(specimen):
@@ -75,7 +78,7 @@ def _prepare(
         raise error.after_dropping(dropped, missing) from None
 
     shuffled = shuffle_by_cluster(parts, specimen, assembly.first.design.levels[0])
-    sample, events, sample_size = _prepare_parts(shuffled, assembly, weights)
+    sample, events, sample_size = _prepare_parts(shuffled, assembly)
     notes = assembly.first.describe(events, dropped)
     counts = {"rows": {"": rows}, "sample_size": sample_size, "dropped": dropped}
     return assembly, sample, {**counts, "notes": {"": notes}}
@@ -138,7 +141,7 @@ def _without_missing(rows: pd.DataFrame, as_objects: Sequence[str]) -> pd.DataFr
 
 
 def _prepare_parts(
-    shuffled: Partitions, assembly: Assembly, weights: str | None
+    shuffled: Partitions, assembly: Assembly
 ) -> tuple[PartitionedSample, float, float]:
     """The sample, with its number of events and its weighted number of rows."""
     recipe, design = assembly.outcome_recipe(assembly.first), assembly.first.design
@@ -150,7 +153,7 @@ def _prepare_parts(
         shuffled.keep(
             _prepare_part,
             recipe=replace(recipe, identities=identities),
-            weights=weights,
+            weights=assembly.first.weights.get("cluster"),
             blocks=assembly.blocks,
         )
     )
@@ -179,6 +182,7 @@ def _prepare_part(
         return [None, 0.0, size]
     z = read["z"] if read["inner_z"] is None else np.hstack([read["z"], read["inner_z"]])
     inputs = Inputs(read["x"], z, y, read["trials"], read["offset"], read["zero_x"], time)
+    inputs.weights = read.get("weights")
     outcome = replace(recipe, inputs=inputs, ids=(read["groups"], read["inner_groups"])).make(None)
     model = PartModel(outcome, weights=by_cluster, covariance=blocks)
     return [model, 0.0 if time is None else float(y.sum()), size]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..estimation.fitting import fit_settings
+from ..estimation.fitting import check_weighting, fit_settings
 from ..estimation.record import Record
 from ..prediction import saving
 from ..prediction.fit import Fit
@@ -13,6 +13,7 @@ from .specification import Submodel
 
 if TYPE_CHECKING:
     from .formula_fit import FormulaFit
+    from .weights import Weights
 
 
 def fit(
@@ -24,7 +25,7 @@ def fit(
     zero_formula: str | None = None,
     baseline_knots: int | Sequence[float] | None = None,
     weights: str | None = None,
-    weighting: str = "frequency",
+    weighting: str | None = None,
     start: Mapping[str, float] | None = None,
     fixed: Mapping[str, float] | None = None,
     order: Order = "auto",
@@ -51,8 +52,13 @@ def fit(
         The inner knots of a spline hazard, or how many to place at quantiles of the event times;
         two by default.
     weights : str, optional
-        A column of cluster weights, the same in all of a cluster's rows.
-    weighting, start, fixed, order, tol, se, max_iterations, workers, progress
+        A column of weights. For a binomial response that is a proportion they are its trials;
+        otherwise they need `weighting`.
+    weighting : {"row", "frequency", "sampling"}, optional
+        With "row" a Gaussian row has the variance ``sigma^2 / weight``, and any other row's log
+        density is multiplied by its weight. The others are the same in all of a cluster's rows:
+        its number of copies, or its inverse sampling probability.
+    start, fixed, order, tol, se, max_iterations, workers, progress
         As in `Model.fit`. With Dask, `workers` is the threads for each partition, 1 by default.
 
     Warns
@@ -74,7 +80,7 @@ def fit(
     partitioned = is_dask_frame(data)
     if partitioned and workers is None:  # Dask already runs a partition on each of its threads
         workers = 1
-    settings = fit_settings(weights is not None, order, tol, weighting, se, max_iterations, workers)
+    settings = fit_settings(weighting == "sampling", order, tol, se, max_iterations, workers)
     only = Submodel(
         formula,
         data,
@@ -86,15 +92,15 @@ def fit(
     if partitioned:
         from .distributed import fit_partitions
 
-        return fit_partitions(only, weights, settings, start, fixed, progress)
-    return fit_submodels({"": only}, weights, settings, start, fixed, progress)
+        return fit_partitions(only, _weights(weights, weighting), settings, start, fixed, progress)
+    return fit_submodels({"": only}, _weights(weights, weighting), settings, start, fixed, progress)
 
 
 def fit_joint(
     submodels: Mapping[str, Submodel],
     *,
     weights: str | None = None,
-    weighting: str = "frequency",
+    weighting: str | None = None,
     start: Mapping[str, float] | None = None,
     fixed: Mapping[str, float] | None = None,
     order: Order = "auto",
@@ -113,9 +119,10 @@ def fit_joint(
     ----------
     submodels : dict of Submodel
         A parameter's name starts with that of its submodel, as in "event.alpha".
-    weights : str, optional
-        A column of cluster weights in the first table that has a random term.
-    weighting, start, fixed, order, tol, se, max_iterations, workers, progress
+    weights, weighting : str, optional
+        As in `fit`, with a column of the first table that has a random term. Row weights are for
+        that table's rows alone.
+    start, fixed, order, tol, se, max_iterations, workers, progress
         As in `Model.fit`.
     """
     from .joint import fit_submodels
@@ -128,8 +135,16 @@ def fit_joint(
                 f"submodels must map names to quadmix.Submodel, but maps {name!r} to a "
                 f"{type(each).__name__}"
             )
-    settings = fit_settings(weights is not None, order, tol, weighting, se, max_iterations, workers)
-    return fit_submodels(submodels, weights, settings, start, fixed, progress)
+    settings = fit_settings(weighting == "sampling", order, tol, se, max_iterations, workers)
+    return fit_submodels(submodels, _weights(weights, weighting), settings, start, fixed, progress)
+
+
+def _weights(column: str | None, weighting: str | None) -> "Weights | None":
+    from .weights import Weights
+
+    if weighting is not None:
+        check_weighting(weighting, column is not None, ("row", "frequency", "sampling"))
+    return None if column is None else Weights(column, weighting)
 
 
 def load(path: str | os.PathLike[str]) -> Fit:

@@ -10,11 +10,12 @@ from .columns import Table
 from .formula_fit import FormulaFit
 from .specification import Submodel
 from .submodels import Assembly
+from .weights import Weights
 
 
 def fit_submodels(
     submodels: Mapping[str, Submodel],
-    weights: str | None,
+    weights: Weights | None,
     settings: Settings,
     start: Any,
     fixed: Any,

@@ -11,20 +11,24 @@ from .design import build_design
 from .responses import choose_coding
 from .specification import Submodel
 from .variables import States
+from .weights import Weights, as_successes
 
 _FAMILY_NAMES = [*(name for name in FAMILIES if name != Hazard.name), SplineHazard.name]
 _DEFAULT_KNOTS, _MOST_KNOTS = 2, 20
 
 
 class Part:
-    """`formula` is the submodel's, with a random term even if only to name the id columns."""
+    """`formula` is the submodel's, with a random term even if only to name the id columns.
+
+    `weights` has the name of any column of weights, under what it means.
+    """
 
     def __init__(
         self,
         name: str,
         submodel: Submodel,
         formula: str,
-        weights: str | None,
+        weights: Weights | None,
         extra: Sequence[str],
         states: States | None = None,
     ) -> None:
@@ -34,13 +38,21 @@ class Part:
             formula,
             submodel.data,
             zero_formula=submodel.zero_formula,
-            weights=weights,
+            weights=None if weights is None else weights.column,
             intercept=self.family.support != "categories",
             extra=extra,
             states=states,
         )
         self.coding = choose_coding(design.response, self.family, design.table)
-        self.y = self.coding.encode(design.response, self.family, design.table)
+        response, self.weights = design.response, {}
+        if weights is not None:
+            self.weights[weights.meaning(response, self.family)] = weights.column
+        if "trials" in self.weights:
+            response = as_successes(response, design.table, self.weights["trials"])
+        self.y, self.trials = (
+            self.coding.encode(response, self.family, design.table),
+            response.trials,
+        )
         self.knots: tuple[float, ...] = ()  # of a spline hazard, as a TimeRule has them
         if (times := design.response.times) is not None:
             if not self.y.any():
@@ -59,6 +71,8 @@ class Part:
         notes = [f"Formula: {own.formula}"]
         if levels := self.coding.note(self.family):
             notes.append(levels)
+        if "trials" in self.weights:
+            notes.append(f"Trials: {self.weights['trials']}")
         if own.zero_formula:
             notes.append(f"Zero probability: {own.zero_formula}")
         if self.family.support == "events":

@@ -19,6 +19,7 @@ from .formula import parse_formula
 from .groups import read_groups
 from .responses import Coding
 from .variables import Evaluator
+from .weights import as_successes, row_weights
 
 Ids = tuple[Coded, Coded | None]
 
@@ -30,7 +31,8 @@ class Reader:
     `effects` are the places of its z columns among the model's, of which `split` are outer, and
     `effect_count` in all. `time` is the column of the time of a row, if it has been named.
     `terminal` is as in `Submodel`. `competitors` are the submodels whose events rule out this
-    one's; None if that is unknown.
+    one's; None if that is unknown. `weights` is any column of row weights, and `trials` that of
+    the trials if the response is a proportion.
     """
 
     formula: str
@@ -46,6 +48,8 @@ class Reader:
     time: str | None
     terminal: bool = True
     competitors: tuple[str, ...] | None = None
+    weights: str | None = None
+    trials: str | None = None
 
     @property
     def id_columns(self) -> list[str]:
@@ -90,6 +94,11 @@ class Reader:
             names += root.columns()
         elif root.operation == "Surv":
             names += root.operands[0].columns()
+        # Only a history must have this column. Draws use it too, and say so if it is lacking.
+        weights = self.weights or self.trials
+        if weights and not (history or (trials and weights in column_names_of(data))):
+            weights = None
+        names += [weights] if weights else []
         table = read_table(data, names + self.id_columns * ids, drop_missing=history)
         matrices = self.encoder.encode(table)
         arrays = self.effect_columns(matrices.z)
@@ -98,11 +107,15 @@ class Reader:
         evaluator = Evaluator(table, False, levels, dict(self.response_states))
         if history or sized:
             found = read_response(response, evaluator)
+            if self.trials:
+                found = as_successes(found, table, self.trials)
             y = self.coding.encode(found, self.family, table)
             arrays |= {"y": y if history else None, "trials": found.trials, "time": found.times}
         elif root.operation == "Surv":
             arrays["time"] = evaluator.numbers(root.operands[0], response.name)
-        if "trials" in self.family.options and not counted:
+        if weights:
+            arrays["trials" if self.trials else "weights"] = row_weights(table, weights)
+        if "trials" in self.family.options and not (counted or self.trials):
             arrays["trials"] = np.ones(len(table.rows))
         if ids:
             arrays["groups"], arrays["inner_groups"] = self.ids(table)

@@ -63,6 +63,7 @@ def rebuild_readers(saved: dict[str, Any], schema: Schema) -> dict[str, Reader]:
         expect(set(places) <= set(range(effects)), "the effects")
         expect(len(reader.levels) == 1 + bool(inner) and all(reader.levels), "the id columns")
         expect(own.source is None or reader.time is not None, "the time columns")
+        expect(own.has_row_weights == (reader.weights is not None), "the weights")
         if reader.coding.levels is not None:
             expect(len(reader.coding.levels) == (own.categories or 2), "the response's levels")
     return readers

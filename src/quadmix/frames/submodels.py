@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Floats, Integers, flag, one_of
-from ..likelihood.groups import Coded
+from .._checks import Integers, flag, one_of
 from ..likelihood.hazards import TimeRule
 from ..likelihood.schema import qualified
 from ..prediction.rows import Inputs
-from .columns import Table, as_written, column_names_of
+from .columns import as_written, column_names_of
 from .follow_up import (
     Visits,
     are_competing,
@@ -26,6 +25,7 @@ from .recipes import ModelRecipe, OutcomeRecipe
 from .specification import Submodel
 from .trajectories import Trend, trajectory
 from .variables import States
+from .weights import Weights, cluster_weights, row_weights
 
 _PANEL_NODES = 10  # between two knots, where one panel over all of time has more
 
@@ -34,7 +34,10 @@ class Assembly:
     """The submodels, read and checked against each other. `direct` are those with random terms."""
 
     def __init__(
-        self, submodels: Mapping[str, Submodel], weights: str | None, states: States | None = None
+        self,
+        submodels: Mapping[str, Submodel],
+        weights: Weights | None,
+        states: States | None = None,
     ) -> None:
         self.direct: dict[str, Part] = {}
         for name, each in submodels.items():
@@ -106,6 +109,8 @@ class Assembly:
             time=part.submodel.time,
             terminal=flag("terminal", part.submodel.terminal),
             competitors=(),
+            weights=part.weights.get("row"),
+            trials=part.weights.get("trials"),
         )
 
     def _tie(self, name: str, own: Submodel) -> Part:
@@ -222,10 +227,12 @@ class Assembly:
             self.readers[part.name],
             part.submodel.association,
         )
-        trials, time, current = design.response.trials, design.response.times, None
+        trials, time, current = part.trials, design.response.times, None
         if trials is None and "trials" in part.family.options:
             trials = np.ones(len(part.y))
         inputs = Inputs(design.x, design.z, part.y, trials, design.offset, design.zero_x, time)
+        if reader.weights is not None:
+            inputs.weights = row_weights(design.table, reader.weights)
         if (source := self.sources.get(part.name)) is not None:
             trend, visits = self.trends[part.name], self.parts[source].design.table
             current = source, trajectory(trend, design.table, visits)
@@ -246,7 +253,7 @@ class Assembly:
 
     def _cluster_weights(self) -> dict[Any, float] | None:
         design = self.first.design
-        if design.weights is None:
+        if design.weights is None or "cluster" not in self.first.weights:
             return None
         groups = self.readers[self.first.name].ids(design.table)[0]
         return cluster_weights(groups, design.weights, design.table)
@@ -269,17 +276,6 @@ class Assembly:
             "dropped": sum(part.design.table.dropped for part in self.parts.values()),
             "notes": {name: part.notes for name, part in self.parts.items()},
         }
-
-
-def cluster_weights(groups: Coded, by_row: Floats, table: Table) -> dict[Any, float]:
-    weights = np.zeros(len(groups.labels))
-    weights[groups.codes] = by_row
-    for row in np.flatnonzero((by_row != weights[groups.codes]) | (by_row < 0)):
-        raise ValueError(
-            f"the weight in row {table.rows[row]} is {by_row[row]:g}, but "
-            "weights belong to whole clusters: the same in all their rows, and not negative"
-        )
-    return dict(zip(groups.labels.tolist(), weights.tolist(), strict=True))
 
 
 def _check_direct(name: str, submodel: Submodel) -> None:

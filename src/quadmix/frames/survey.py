@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from ..estimation.partitions import Partitions
+from ..likelihood.families import Family
 from .columns import Table, read_table
 from .encoder import MAX_COLUMNS
-from .expressions import BASES, Expression, Node
+from .expressions import BASES, PAIRS, Expression, Node
 from .origins import naming_origins
 from .variables import STATEFUL, Evaluator, States
 
@@ -72,16 +73,22 @@ def _scaling(node: Node, counts: Any, means: Any, variances: Any) -> dict[str, A
 
 
 def specimen_rows(
-    rows: pd.DataFrame, expressions: Sequence[Expression], states: States, ordinal: bool
+    rows: pd.DataFrame, expressions: Sequence[Expression], states: States, family: Family
 ) -> pd.DataFrame:
     """Of one partition. The first expression is the response."""
     chosen = {0}
     with naming_origins(rows):
         evaluator = Evaluator(_table(rows), False, given=states)
         for k, expression in enumerate(expressions):
-            chosen.update(_level_rows(evaluator, expression, ordinal and k == 0))
+            chosen.update(
+                _level_rows(evaluator, expression, family.support == "categories" and k == 0)
+            )
             for node in expression.root.walk():
                 chosen.update(_telling_rows(evaluator, node, expression.name))
+        response = expressions[0].root
+        numeric = not (response.operation in ("C", *PAIRS) or evaluator.has_labels(response))
+        if "trials" in family.options and numeric:  # a row that shows whether it is a proportion
+            chosen.add(int(abs(evaluator.numbers(response, expressions[0].name) - 0.5).argmin()))
     return rows.iloc[sorted(chosen)]
 
 

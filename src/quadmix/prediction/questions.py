@@ -223,7 +223,8 @@ class Response(Question):
         if "trials" in self.family.options and self.inputs.sizes is None:
             raise ValueError(
                 "to draw binomial responses, the new rows need their trials: trials= in Rows, or "
-                "the columns of cbind(), with any split into successes and failures"
+                "the column that was given as weights, or the columns of cbind() with any split "
+                "into successes and failures"
             )
         weighted = cohort.schema.outcomes[self.name].has_row_weights
         if weighted and self.family.weights_are_precisions and self.inputs.weights is None:

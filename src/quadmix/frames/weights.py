@@ -1,0 +1,66 @@
+"""What a column of weights means: copies of clusters, weights of rows, or binomial trials."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._checks import Floats, require
+from ..likelihood.families import Family, checked_counts
+from ..likelihood.groups import Coded
+from .columns import Table
+from .design import Response
+
+
+class Weights(NamedTuple):
+    """The arguments `weights` and `weighting` of a fit."""
+
+    column: str
+    weighting: str | None
+
+    def meaning(self, response: Response, family: Family) -> str:
+        """Return "cluster", "row" or "trials"."""
+        if self.weighting in ("frequency", "sampling"):
+            return "cluster"
+        one_column = "trials" in family.options and response.trials is None
+        if one_column and ((response.values > 0) & (response.values < 1)).any():
+            return "trials"
+        if self.weighting is None:
+            raise ValueError(
+                f"weights={self.column!r} needs weighting=, since each choice gives another "
+                "answer: 'row' weighs each row as lme4 does, and gives a Gaussian one the variance "
+                "sigma^2 / weight; 'frequency' counts copies of whole clusters; and 'sampling' "
+                "is for inverse probabilities of sampling them"
+            )
+        return "row"
+
+
+def row_weights(table: Table, column: str) -> Floats:
+    weights = table.numbers(column)
+    whole = table.in_place(weights, 1.0)
+    require(whole >= 0, f"the weight {column!r}", whole, "none may be negative")
+    return weights
+
+
+def as_successes(proportion: Response, table: Table, column: str) -> Response:
+    """The response as counts, from a proportion of the trials in a column."""
+    trials = checked_counts(f"the trials {column!r}", table.in_place(table.numbers(column), 1.0))
+    shares, name = table.in_place(proportion.values, 0.0), f"the proportion {proportion.name}"
+    require((shares >= 0) & (shares <= 1), name, shares, "it must be from 0 to 1")
+    successes = np.rint(shares * trials)
+    # A proportion that has passed through a file may have kept only six digits.
+    whole = abs(shares * trials - successes) <= 1e-3 + 1e-6 * trials
+    require(whole, name, shares, f"that is no whole number of the trials in {column!r}")
+    return replace(proportion, values=successes[table.rows], trials=trials[table.rows])
+
+
+def cluster_weights(groups: Coded, by_row: Floats, table: Table) -> dict[Any, float]:
+    weights = np.zeros(len(groups.labels))
+    weights[groups.codes] = by_row
+    for row in np.flatnonzero((by_row != weights[groups.codes]) | (by_row < 0)):
+        raise ValueError(
+            f"the weight in row {table.rows[row]} is {by_row[row]:g}, but frequency and sampling "
+            "weights belong to whole clusters: the same in all their rows, and not negative. For "
+            "a weight in each row, use weighting='row'"
+        )
+    return dict(zip(groups.labels.tolist(), weights.tolist(), strict=True))
