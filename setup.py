@@ -10,6 +10,7 @@ from setuptools import Extension, setup
 CORE = Path("src/quadmix/_core")
 PLATFORM = sysconfig.get_platform()
 WINDOWS = PLATFORM.startswith("win")
+GCC_ON_WINDOWS = ("mingw", "cygwin", "msys")
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 # No -ffast-math and no -march=native: results keep IEEE semantics, and wheels run anywhere.
@@ -23,8 +24,14 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if CH
 if CHECKED:
     FLAGS += [*SANITIZERS, "-O1", "-g1"]
 
+# The AVX engines need a build for x86-64 alone: a universal2 build would pass their flags to the
+# compiler for Arm too. Windows gets none, since MSVC lacks vector types and GCC does not align the
+# stack for AVX there.
+TARGETS = PLATFORM.split("-")[-1:]
+if PLATFORM.startswith("macosx") and os.environ.get("ARCHFLAGS"):
+    TARGETS = os.environ["ARCHFLAGS"].replace("-arch", "").split()
 BUILDS = {"baseline": []}
-if not WINDOWS and "x86_64" in (os.environ.get("ARCHFLAGS") or PLATFORM):
+if TARGETS in (["x86_64"], ["amd64"]) and not (WINDOWS or PLATFORM.startswith(GCC_ON_WINDOWS)):
     BUILDS["avx2"] = ["-mavx2", "-mfma"]
     BUILDS["avx512"] = [*BUILDS["avx2"], "-mavx512f", "-mavx512dq", "-mavx512vl"]
 

@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import oracles
@@ -108,6 +110,51 @@ def test_every_supported_build_can_be_forced_and_agrees():
         assert active == build
         results.append(json.loads(numbers))
     np.testing.assert_allclose(results, [results[-1]] * len(results), rtol=1e-10)
+
+
+def test_only_the_builds_that_were_compiled_are_offered(tmp_path):
+    without_avx = shutil.ignore_patterns("engine_avx*", "__pycache__")
+    shutil.copytree(Path(qm.__file__).parent, tmp_path / "quadmix", ignore=without_avx)
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    script = "print(*qm.build_info().supported, qm.build_info().active)"
+    assert output_of(script, PYTHONPATH=path, QUADMIX_BUILD="") == "baseline baseline"
+    assert "QUADMIX_BUILD is 'avx2'" in run("", PYTHONPATH=path, QUADMIX_BUILD="avx2").stderr
+
+
+def test_no_binary_depends_on_the_integers_of_scipys_lapack():
+    """A module that calls SciPy's Cython interface fails to load if they have another width."""
+    folder = Path(qm.__file__).parent / "_core"
+    binaries = [*folder.glob("*.so"), *folder.glob("*.pyd")]
+    assert binaries
+    assert not [each for each in binaries if b"scipy.linalg.cython_" in each.read_bytes()]
+
+
+VERSION_1 = "2:cpuset:/\n1:cpu,cpuacct:/docker/a\n0::/\n"
+
+
+@pytest.mark.parametrize(
+    ("memberships", "files", "cores"),
+    [
+        ("0::/\n", {"cpu.max": "250000 100000\n"}, 3),
+        ("0::/\n", {"cpu.max": "10000 100000\n"}, 1),
+        ("0::/\n", {"cpu.max": "max 100000\n"}, 64),
+        ("0::/\n", {"cpu.max": "9900000 100000\n"}, 64),
+        ("0::/a/b\n", {"a/cpu.max": "400000 100000\n", "a/b/cpu.max": "800000 100000\n"}, 4),
+        (VERSION_1, {"cpu/cpu.cfs_quota_us": "200000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 2),
+        (VERSION_1, {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 64),
+        (None, {}, 64),
+    ],
+)
+def test_a_quota_of_processor_time_limits_the_cores(
+    memberships, files, cores, tmp_path, monkeypatch
+):
+    for name, text in (files | ({"memberships": memberships} if memberships else {})).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr("quadmix._cores._MEMBERSHIPS", tmp_path / "memberships")
+    monkeypatch.setattr("quadmix._cores._CGROUPS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert qm._cores.usable_cores() == cores
 
 
 def test_an_unknown_build_is_refused():

@@ -2,25 +2,31 @@
 
 import os
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
 from .cpu import supported_builds
 
 
 class BuildInfo(NamedTuple):
-    """The build of the engine in use, and those that this processor can run, fastest first."""
+    """The build of the engine in use, and those installed that can run here, fastest first."""
 
     active: str
     supported: tuple[str, ...]
 
 
 def _choose_build() -> BuildInfo:
-    supported = supported_builds()
+    # Some platforms compile only the baseline engine, whatever the processor can run.
+    supported = tuple(
+        build
+        for build in supported_builds()
+        if build == "baseline" or find_spec(f"{__name__}.engine_{build}")
+    )
     active = os.environ.get("QUADMIX_BUILD") or supported[0]
     if active not in supported:  # loading it could end the process with an illegal instruction
         raise ImportError(
-            f"QUADMIX_BUILD is {active!r}, but this processor runs only {', '.join(supported)}. "
-            "Set it to one of those, or unset it."
+            f"QUADMIX_BUILD is {active!r}, but the builds that are installed and that this "
+            f"processor runs are {', '.join(supported)}. Set it to one of those, or unset it."
         )
     return BuildInfo(active, supported)
 
@@ -38,7 +44,7 @@ __all__ = ["BuildInfo", "build_info", "engine"]
 def build_info() -> BuildInfo:
     """Tell which build of the engine is in use: ``"avx512"``, ``"avx2"`` or ``"baseline"``.
 
-    The fastest one that the processor supports is chosen at import. To force another, set the
-    environment variable ``QUADMIX_BUILD`` first.
+    The fastest one that was compiled and that the processor supports is chosen at import. To force
+    another, set the environment variable ``QUADMIX_BUILD`` first.
     """
     return _BUILD

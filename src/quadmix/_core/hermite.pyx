@@ -5,9 +5,9 @@ weights, so one Newton step polishes each node, and its log weight comes from th
 """
 
 from libc.math cimport fabs, log, sqrt
-from scipy.linalg.cython_lapack cimport dsterf
 
 import numpy as np
+from scipy.linalg.lapack import dsterf
 
 
 cdef struct Polynomials:  # orthonormal, of degrees order and order - 1, over exp(log_scale)
@@ -26,23 +26,36 @@ cdef Polynomials recur(double x, int order, const double* roots) noexcept nogil:
     return Polynomials(last, previous, log_scale)
 
 
-cdef int solve(int order, double* nodes, double* log_weights, double* roots) noexcept nogil:
-    cdef int half = order // 2, status = 0, i
+cdef squared_nodes(int order):
+    """The squares of the positive nodes, ascending.
+
+    The square of the Jacobi matrix splits by parity. Its odd half has them as eigenvalues, at a
+    quarter of the cost.
+    """
+    cdef int half = order // 2, i
+    diagonal, beside = np.empty(half), np.empty(max(half - 1, 1))  # SciPy refuses an empty one
+    cdef double[::1] diagonal_view = diagonal, beside_view = beside
+    for i in range(half):
+        diagonal_view[i] = 2 * i + 1 + (2 * i + 2 if 2 * i + 2 < order else 0)
+    for i in range(beside_view.shape[0]):
+        beside_view[i] = sqrt((2.0 * i + 2.0) * (2.0 * i + 3.0))
+    # SciPy's Cython interface would tie this binary to the width of its LAPACK's integers.
+    squares, status = dsterf(diagonal, beside)
+    if status:
+        raise ArithmeticError(f"LAPACK found no eigenvalues for order {order}")
+    return squares
+
+
+cdef void polish(
+    int order, const double[::1] squares, double* nodes, double* log_weights, double* roots
+) noexcept nogil:
+    cdef int half = order // 2, i
     cdef Polynomials at
     cdef double x, step
     for i in range(order + 1):
         roots[i] = sqrt(i)
-
-    # The square of the Jacobi matrix splits by parity. Its odd half has the squares of the
-    # positive nodes as eigenvalues, at a quarter of the cost.
-    cdef double* squares = nodes + order - half
-    for i in range(half):
-        squares[i] = 2 * i + 1 + (2 * i + 2 if 2 * i + 2 < order else 0)
-        log_weights[i] = sqrt((2.0 * i + 2.0) * (2.0 * i + 3.0))
-    dsterf(&half, squares, log_weights, &status)
-
     for i in range(half, order):
-        x = sqrt(nodes[i]) if 2 * i + 1 > order else 0.0
+        x = sqrt(squares[i - (order - half)]) if 2 * i + 1 > order else 0.0
         at = recur(x, order, roots)
         step = -at.last / (roots[order] * at.previous)
         # The weight is 1 / (order previous^2). At a root the derivative of log previous is x.
@@ -50,7 +63,6 @@ cdef int solve(int order, double* nodes, double* log_weights, double* roots) noe
         log_weights[order - 1 - i] = log_weights[i]
         nodes[order - 1 - i] = -(x + step)
         nodes[i] = x + step
-    return status
 
 
 def golub_welsch(int order):
@@ -58,9 +70,7 @@ def golub_welsch(int order):
     result = np.empty((3, order))
     cdef double[:, ::1] rule = result
     cdef double[::1] roots = np.empty(order + 1)
-    cdef int status
+    cdef const double[::1] squares = squared_nodes(order)
     with nogil:
-        status = solve(order, &rule[0, 0], &rule[1, 0], &roots[0])
-    if status:
-        raise ArithmeticError(f"LAPACK found no eigenvalues for order {order}")
+        polish(order, squares, &rule[0, 0], &rule[1, 0], &roots[0])
     return result
