@@ -72,6 +72,11 @@ def cubature(tol, limit):
     return np.log(found.estimate)
 
 
+def marginalize(smooth):
+    found = qm.marginalize(log_f, log_q, mixing=qm.Normal(), args=(y, sign), smooth=smooth)
+    return found.log_value
+
+
 def worst_error(log_values):
     return abs(log_values - exact).max()
 
@@ -88,9 +93,8 @@ def main():
         "`quad` in a loop, on one scalar function": tuned(quad_loop, np.inf),
         "`quad_vec`": tuned(quad_vec, np.inf),
         "`cubature`": tuned(cubature, np.inf),
-        "`marginalize`, Python factors": lambda: (
-            qm.marginalize(log_f, log_q, mixing=qm.Normal(), args=(y, sign)).log_value
-        ),
+        "`marginalize`, Python factors": lambda: marginalize(smooth=False),
+        "`marginalize`, Python factors, `smooth=True`": lambda: marginalize(smooth=True),
         "`SharedEffectLaw`, built-in families": lambda: law.joint(y, r).log_value,
     }
     times = timing.best_times(*methods.values(), least=2)

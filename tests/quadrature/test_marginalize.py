@@ -164,7 +164,7 @@ def test_factors_with_two_peaks():
 
 @pytest.mark.parametrize("count", [1, 400])
 def test_a_spike_on_a_broad_base(count):
-    """A contaminated normal. Alone it is scanned; in a batch, once its fellows show a spike."""
+    """A contaminated normal."""
     rng = np.random.default_rng(0)
     y, sd = np.r_[3.22, rng.uniform(-5, 5, count - 1)], 0.013
     found = qm.marginalize(two_peaks, mixing=STANDARD, args=(y, y, sd, 0.7), workers=2)
@@ -274,6 +274,44 @@ def test_a_compiled_factor_gets_tiles_arguments_and_user_data():
     assert max(sizes) == 512
 
 
+@pytest.mark.parametrize("name", ["int", "int32_t", "long"])
+@pytest.mark.parametrize("long_type", [ctypes.c_int32, ctypes.c_int64], ids=["Windows", "Linux"])
+def test_an_int_is_accepted_by_any_name_that_it_has_on_the_platform(name, long_type, monkeypatch):
+    @COMPILED
+    def factor(points, effects, b, arguments, args, out, data):
+        view = np.ctypeslib.as_array
+        view(out, (points,))[:] = log_f(view(b, (points, effects)), 1.0)
+        return 0
+
+    signature = f"{name} ({name}, {name}, double const *, {name}, double *, double *, void *)"
+    compiled = LowLevelCallable(factor, signature=signature)
+    monkeypatch.setattr(ctypes, "c_long", long_type)
+    if name == "long" and long_type is ctypes.c_int64:
+        with pytest.raises(TypeError, match="has the signature 'long"):
+            qm.marginalize(compiled, mixing=STANDARD)
+    else:
+        found = qm.marginalize(compiled, log_q, mixing=STANDARD)
+        assert found.log_value == pytest.approx(closed_form(1.0), abs=1e-6)
+
+
+RAGGED = [np.ones(2), np.ones(2), np.ones(3)]
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        ((0.0, RAGGED), r"args\[1\] is ragged: row 0 has shape \(2,\), and row 2 has shape \(3,\)"),
+        (([[[1], [2]], [[1], [2, 3]]],), r"args\[0\]\[1\] is ragged"),
+        ((np.array(RAGGED, dtype=object),), r"args\[0\] is ragged"),
+        (tuple(RAGGED), "different numbers of observations"),
+    ],
+)
+@pytest.mark.parametrize("factor", [log_f, LowLevelCallable(COMPILED(lambda *_: 0))])
+def test_ragged_arguments_are_named_with_the_remedy(args, cause, factor):
+    with pytest.raises((ValueError, TypeError), match=f"{cause}.*pad the rows to one length"):
+        qm.marginalize(factor, mixing=STANDARD, args=args)
+
+
 @pytest.mark.parametrize(
     ("factor", "error", "message"),
     [
@@ -288,7 +326,7 @@ def test_a_compiled_factor_gets_tiles_arguments_and_user_data():
         (STANDARD, TypeError, "pass the law as mixing="),
         (LowLevelCallable(COMPILED(lambda *_: 7)), RuntimeError, "status 7"),
         (LowLevelCallable(COMPILED(lambda *_: 0)), ValueError, "returned nan"),
-        (LowLevelCallable(ctypes.CFUNCTYPE(INT, INT)(abs)), TypeError, r"signature 'int \(int\)'"),
+        (LowLevelCallable(ctypes.CFUNCTYPE(INT, INT)(abs)), TypeError, "signature '.*needs"),
     ],
 )
 def test_faults_in_a_factor_reach_the_user(factor, error, message):
@@ -305,6 +343,7 @@ def test_faults_in_a_factor_reach_the_user(factor, error, message):
         (lambda: qm.marginalize(log_q, mixing=stats.t(-1)), ValueError, "valid parameters"),
         (lambda: qm.marginalize(log_q, mixing=STANDARD, args=np.ones(3)), TypeError, "tuple"),
         (lambda: qm.marginalize(log_q, mixing=STANDARD, args=([1], [1, 2])), ValueError, "one row"),
+        (lambda: qm.marginalize(log_q, mixing=STANDARD, smooth="yes"), TypeError, "smooth must"),
         (lambda: qm.Normal([0, 0], 1), ValueError, "2 by 2"),
         (lambda: qm.Discrete([0, 1], [0.5, 0.6]), ValueError, "sum to 1.1"),
         (lambda: qm.Discrete([0, 1], [1.5, -0.5]), ValueError, "negative"),

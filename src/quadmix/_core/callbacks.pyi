@@ -1,6 +1,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
+def place_effects(
+    u: NDArray[np.float64],
+    mean: NDArray[np.float64],
+    factor: NDArray[np.float64],
+    out: NDArray[np.float64],
+) -> None: ...
 def call_factor(
     capsule: object,
     effects: NDArray[np.float64],

@@ -1,4 +1,4 @@
-"""Call a compiled factor without the GIL."""
+"""Place the points at which factors are called, and call a compiled factor without the GIL."""
 
 from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_GetName, PyCapsule_GetPointer
 
@@ -6,6 +6,28 @@ cdef enum:
     TILE_POINTS = 512
 
 ctypedef int (*Factor)(int, int, const double*, int, const double*, double*, void*) noexcept nogil
+
+
+def place_effects(
+    const double[:, ::1] u, const double[:] mean, const double[:, :] factor, double[:, ::1] out
+):
+    """Fill each row of `out` with mean + factor u.
+
+    BLAS would round a row differently according to how many rows there are.
+    """
+    cdef Py_ssize_t count = u.shape[0], effects = out.shape[1], width = u.shape[1], point, k, j
+    cdef const double* source = &u[0, 0]
+    cdef double* target = &out[0, 0]
+    cdef double centre, slope
+    with nogil:
+        for k in range(effects):
+            centre = mean[k]
+            for point in range(count):
+                target[point * effects + k] = centre
+            for j in range(width):
+                slope = factor[k, j]
+                for point in range(count):
+                    target[point * effects + k] += slope * source[point * width + j]
 
 
 def call_factor(capsule, const double[:, ::1] effects, const double[:, ::1] args, double[::1] out):

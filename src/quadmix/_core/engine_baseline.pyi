@@ -31,6 +31,11 @@ class Report(IntEnum):
     FINEST_GRID = 1
     COARSER_GRID = 2
 
+class Source(IntEnum):
+    FAMILIES = 0
+    SMOOTH_FACTORS = 1
+    ANY_FACTORS = 2
+
 class Scheme:
     nodes: float
     def __init__(
@@ -45,8 +50,6 @@ class Scheme:
     ) -> None: ...
 
 class Batch:
-    @property
-    def surprised(self) -> bool: ...
     def __init__(
         self,
         scheme: Scheme,
@@ -56,7 +59,7 @@ class Batch:
         query_slope: float,
         width: float,
         offset: float,
-        scan_stride: int,
+        source: Source,
     ) -> None: ...
     def propose(self, nodes: _Floats, owners: _Integers, log_weights: _Floats) -> int: ...
     def absorb(self, log_factors: _Floats, room: int) -> None: ...

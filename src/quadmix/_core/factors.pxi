@@ -20,6 +20,12 @@ cpdef enum Report:  # which grid, if any, is listed once an integral is known
     COARSER_GRID
 
 
+cpdef enum Source:  # where the integrand comes from
+    FAMILIES  # the built-in families, at the outer level of a nested model
+    SMOOTH_FACTORS  # a user's factors, said to have no spike, kink or jump
+    ANY_FACTORS  # a user's factors, which are scanned for those
+
+
 cdef struct Integral:
     Phase phase
     int rescalings
@@ -38,7 +44,7 @@ cdef struct Round:  # the caller's arrays, with one entry or row for each node
 cdef class Batch:
     """`query_slope` bounds the slope on u of any predictor that the final grid must resolve, and
     `width` is that of the stencils at a fixed order. The caller adds about `offset` to u, and
-    loses digits by it. One integral in `scan_stride` is scanned, or none if that is 0.
+    loses digits by it.
     """
 
     cdef Scheme scheme
@@ -49,8 +55,8 @@ cdef class Batch:
     cdef Report report
     cdef bint concave
     cdef double query_slope, offset
-    cdef Py_ssize_t scan_stride
-    cdef readonly bint surprised  # as some probe was
+    cdef Source source
+    cdef bint cautious  # whether the automatic rule must allow for a narrow second peak
     cdef double width, mode_tolerance  # of stencils and searches, in standard deviations
     cdef Integral* integrals
     cdef Search* searches  # for each integral its peak, then a rival
@@ -62,13 +68,13 @@ cdef class Batch:
 
     def __init__(
         self, Scheme scheme, Py_ssize_t count, Report report, bint concave, double query_slope,
-        double width, double offset, Py_ssize_t scan_stride,
+        double width, double offset, Source source,
     ):
         cdef Py_ssize_t n
         self.scheme, self.settings, self.report = scheme, &scheme.settings, report
         self.concave, self.query_slope = concave, query_slope
-        self.offset = offset
-        self.scan_stride = scan_stride if self.settings.method == AUTOMATIC else 0
+        self.offset, self.source = offset, source
+        self.cautious = source != FAMILIES and self.settings.method == AUTOMATIC
         self.count = self.unfinished = count
         # A fixed rule is defined by the mode and the curvature; the trapezoid needs them roughly.
         self.width, self.mode_tolerance = width, larger(self.settings.mode_tolerance, 1e-6)
@@ -104,10 +110,9 @@ cdef class Batch:
         cdef Spreads spreads
         if peak.value > -INFINITY:
             rounding += 4.0 * EPSILON * fabs(peak.value)
-        if self.scan_stride and integral.probe.surprised:
-            self.surprised = True
-            if q == 1:  # a grid coarser than the scan could step over what that saw
-                slope = larger(slope, <double>TILE_NODES / (2.0 * integral.probe.radius))
+        if self.cautious and integral.probe.surprised and q == 1:
+            # A grid coarser than the scan could step over what that saw.
+            slope = larger(slope, <double>TILE_NODES / (2.0 * integral.probe.radius))
         integral.phase = INTEGRATE
         spreads.known = spreads.steep = False
         for k in range(q):
@@ -156,7 +161,7 @@ cdef class Batch:
         if integral.probe.shape == RISING:
             integral.phase = CLIMB_RIVAL
             begin_search(peak + 1, integral.probe.rival, self.settings.q)
-            if self.scan_stride:  # a stencil of the prior's scale would straddle a spike
+            if self.cautious:  # a stencil of the prior's scale would straddle a spike
                 set_diagonal(peak[1].scale, 0.1, self.settings.q)
         else:
             self.begin_integration(integral, peak)
@@ -176,7 +181,7 @@ cdef class Batch:
         elif integral.phase == LOOK:
             if not advance_probe(&integral.probe, grid, &self.points, self.sums.slabs):
                 return
-            if self.scan_stride and n % self.scan_stride == 0:
+            if self.cautious and self.source == ANY_FACTORS:
                 integral.phase, integral.probe.direction = SCAN, 0
             else:
                 self.end_look(integral, peak)
@@ -229,6 +234,36 @@ cdef class Batch:
             at += tile.nodes
         add_tile(&self.sums, grid, tile)
 
+    cdef void visit_scan(
+        self, Py_ssize_t n, Round* nodes, Py_ssize_t at, bint absorbing
+    ) noexcept nogil:
+        """List or take a whole scan of one effect. It has most of the nodes, and needs no tiles."""
+        cdef const double* u = self.points.offsets
+        cdef double* values = self.sums.slabs
+        cdef int64_t* owners
+        cdef int i
+        if absorbing:
+            for i in range(TILE_NODES):
+                values[i] = nodes.log_factors[at + i] - 0.5 * u[i] * u[i]
+            return
+        copy(nodes.nodes + at, u, TILE_NODES)
+        owners = nodes.owners + at
+        for i in range(TILE_NODES):
+            owners[i] = n
+        if self.report != NO_GRID:
+            fill(nodes.log_weights + at, NAN, TILE_NODES)
+
+    cdef bint needs_own_round(self, Py_ssize_t n, const Grid* grid, Py_ssize_t room) noexcept nogil:
+        """Whether a reported grid, which might not fit in `room`, must wait for the next round.
+
+        The caller merges moments round by round, so their last digits depend on where a grid is
+        cut. For a user's factors that place must not depend on the other integrals.
+        """
+        return (
+            self.source != FAMILIES and self.integrals[n].phase == REPORT
+            and grid.tiles * TILE_NODES > room
+        )
+
     cdef Py_ssize_t walk(self, Round* nodes, bint absorbing) noexcept nogil:
         """Visit the tiles of one round, at most once around the batch, and count their nodes."""
         cdef Py_ssize_t n = self.cursor, index = self.next_tile, at = 0, _
@@ -237,8 +272,14 @@ cdef class Batch:
         for _ in range(self.count):
             if self.integrals[n].phase != FINISHED:
                 detail = self.build_grid(n, &grid)
+                if at and self.needs_own_round(n, &grid, nodes.size - at):
+                    break
                 if absorbing and index == 0:
                     begin_sums(&self.sums, &grid, detail)
+                if self.integrals[n].phase == SCAN and grid.q == 1:
+                    if at + TILE_NODES <= nodes.size:
+                        self.visit_scan(n, nodes, at, absorbing)
+                        at, index = at + TILE_NODES, grid.tiles
                 while index < grid.tiles and at + TILE_NODES <= nodes.size:
                     fill_tile(&grid, index, &self.no_tilt, &self.tile)
                     if absorbing:

@@ -34,6 +34,7 @@ cdef struct Chord:  # of the ball, through the mode
 cdef struct PointList:  # scratch for a listed grid
     double* offsets  # [component][PROBE_POINTS]
     double* distances
+    double spacing  # of a scan's points, in standard deviations
     int middle
 
 

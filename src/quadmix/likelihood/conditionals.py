@@ -10,7 +10,6 @@ from .._checks import (
     Booleans,
     Floats,
     Immutable,
-    Integers,
     by_row,
     columns,
     finite,
@@ -36,6 +35,13 @@ def typical_value(support: Support) -> float:
     if isinstance(support, np.ndarray):
         return float(support[0])
     return {"positive": 1.0, "unit": 0.5}.get(support or "", 0.0)
+
+
+def sum_counted(terms: Floats, counted: Booleans) -> Floats:
+    """The sum of the counted terms of each row, in an order that no other row can affect."""
+    kept = np.where(counted[:, : terms.shape[1]], terms, 0.0)
+    total: Floats = np.ascontiguousarray(kept).sum(axis=1)
+    return total
 
 
 class Conditional(Immutable):
@@ -133,9 +139,7 @@ class Conditional(Immutable):
             top = len(self._options["thresholds"]) + 1
             require(values <= top, "y", values, f"there are only {top} categories")
 
-    def log_terms(
-        self, effects: Floats, values: Floats, counted: Booleans, owners: Integers | None = None
-    ) -> Floats:
+    def log_terms(self, effects: Floats, values: Floats, counted: Booleans) -> Floats:
         """The log density of the counted entries of each row of values, at that row of effects."""
         result = np.zeros(len(values))
         if counted.any():
@@ -192,28 +196,23 @@ class CustomConditional(Immutable):
     def check_values(self, values: Floats, counted: Booleans) -> None:
         """The function itself says what is possible."""
 
-    def terms(self, effects: Floats, values: Floats, owners: Integers | None = None) -> Floats:
-        """An array (points, visits), or (points, 1) if the visits are not independent."""
-        name = f"the conditional law {getattr(self._log_density, '__name__', '')}".rstrip()
-        owners = np.arange(len(values)) if owners is None else owners
-        return log_values(
-            name, self._log_density(effects, values), effects, owners, values.shape[1]
-        )
+    @property
+    def name(self) -> str:
+        return f"the conditional law {getattr(self._log_density, '__name__', '')}".rstrip()
 
-    def log_terms(
-        self, effects: Floats, values: Floats, counted: Booleans, owners: Integers | None = None
-    ) -> Floats:
+    def terms(self, effects: Floats, values: Floats) -> Floats:
+        """An array (points, visits), or (points, 1) if the visits are not independent."""
+        return log_values(self.name, self._log_density(effects, values), effects, values.shape[1])
+
+    def log_terms(self, effects: Floats, values: Floats, counted: Booleans) -> Floats:
         """The entries that are not counted must still hold values that the function can take."""
-        terms = self.terms(effects, values, owners)
-        if counted.all():
-            return terms[:, 0] if terms.shape[1] == 1 else terms.sum(axis=1)
-        if terms.shape != counted.shape:
+        terms = self.terms(effects, values)
+        if terms.shape != counted.shape and not counted.all():
             raise ValueError(
                 "to leave out unobserved visits, the outcome's function must return one term for "
                 "each visit, of shape (points, visits)"
             )
-        total: Floats = np.where(counted, terms, 0.0).sum(axis=1)
-        return total
+        return sum_counted(terms, counted)
 
     def sample(self, effects: Floats, rng: np.random.Generator) -> Floats | None:
         if self._sample is None:

@@ -23,8 +23,9 @@ from .._threads import worker_count
 from ..quadrature.batches import integrate_factors
 from ..quadrature.integrals import Integrals, Status, report_misses
 from ..quadrature.marginalize import Marginal, marginal_fields
-from ..quadrature.mixing import Mixing, Univariate, as_mixing
+from ..quadrature.mixing import Mixing
 from ..quadrature.schemes import Options, Order, check_options
+from ..quadrature.scipy_laws import as_mixing
 from .conditionals import Conditional, CustomConditional
 from .law_checks import LawCheck, check_law
 from .likelihood import Likelihood
@@ -86,6 +87,9 @@ class SharedEffectLaw(Immutable):
         Needed when neither law is a `Conditional`; otherwise 1.
     order, adaptive, tol
         As in `marginal_loglik`.
+    smooth : bool
+        As in `marginalize`. It has nothing to skip if both laws are a `Conditional` and the mixing
+        law is normal, discrete or a mixture of normals.
     workers : int, optional
         All cores for built-in families by default, and 1 when your functions are called.
 
@@ -107,6 +111,7 @@ class SharedEffectLaw(Immutable):
     _outcome: Part
     _response: Part
     _options: Options
+    _smooth: bool
     _workers: int | None
 
     def __init__(
@@ -120,6 +125,7 @@ class SharedEffectLaw(Immutable):
         order: Order = "auto",
         adaptive: bool = True,
         tol: float | None = None,
+        smooth: bool = False,
         workers: int | None = None,
     ) -> None:
         law = as_mixing(mixing)
@@ -139,6 +145,7 @@ class SharedEffectLaw(Immutable):
             _outcome=Part("outcome", outcome, count, law.dim),
             _response=Part("response", response, count, law.dim, monotone),
             _options=check_options(order, adaptive, tol),
+            _smooth=flag("smooth", smooth),
             _workers=None if workers is None else worker_count(workers),
         )
 
@@ -262,13 +269,11 @@ class SharedEffectLaw(Immutable):
     def _integrals(
         self, data: dict[str, Vectors], options: Options, posterior: bool = False
     ) -> Integrals:
-        factors = [
-            (part, data[part.name])
-            for part in (self._response, self._outcome)
-            if part.name in data and data[part.name].counted.any()
-        ]
-        built_in = all(isinstance(part.law, Conditional) for part, _ in factors)
-        if factors and built_in and not isinstance(self.mixing, Univariate):
+        given = [part for part in (self._response, self._outcome) if part.name in data]
+        factors = [(part, data[part.name]) for part in given if data[part.name].counted.any()]
+        # The method is chosen by the laws, and not by which of them this batch happens to need.
+        built_in = all(isinstance(part.law, Conditional) for part in given)
+        if factors and built_in and not self.mixing.by_quantiles:
             found = self._by_families(factors, options, posterior)
         else:
             count = len(next(iter(data.values())).values)
@@ -295,13 +300,15 @@ class SharedEffectLaw(Immutable):
     def _by_functions(
         self, factors: _Factors, count: int, options: Options, posterior: bool
     ) -> Integrals:
-        def integrand(effects: Floats, owners: Integers) -> Floats:
+        def terms(effects: Floats, owners: Integers) -> dict[str, Floats]:
             effects.flags.writeable = False
-            terms = (part.log_density(effects, vectors, owners) for part, vectors in factors)
-            return sum(terms, np.zeros(len(effects)))
+            logs: dict[str, Floats] = {}
+            for part, vectors in factors:
+                logs |= part.term(effects, vectors, owners)
+            return logs
 
-        workers = self._workers or 1
-        return integrate_factors(integrand, count, self.mixing, options, workers, posterior)
+        workers, smooth = self._workers or 1, self._smooth
+        return integrate_factors(terms, count, self.mixing, options, workers, posterior, smooth)
 
     def _checked(
         self, data: dict[str, Vectors], options: Options | None = None, posterior: bool = False

@@ -115,7 +115,7 @@ class _Checker:
         self.outcome_is_short = False  # of mass, given some effect
 
     def mixing_law(self) -> tuple[float, str]:
-        found = integrate_factors(lambda b, _: np.zeros(len(b)), 1, self.mixing, self.fine, 1)
+        found = integrate_factors(lambda *_: {}, 1, self.mixing, self.fine, 1)
         return _from_one(np.exp(found.values)), "its total mass"
 
     def conditional_law(self, part: Part) -> tuple[float, str]:
@@ -240,15 +240,15 @@ def _integrate_over(
 
     low, high = {"real": (-50, 50), "positive": (-690, 100), "unit": (-690, 36)}[support]
 
-    def integrand(points: Floats, owners: Integers) -> Floats:
+    def terms(points: Floats, owners: Integers) -> dict[str, Floats]:
         t, logs = points[:, 0], np.full(len(points), -np.inf)
         if (inside := (t > low) & (t < high)).any():
             values, log_stretch = place(t[inside])
             logs[inside] = log_density(values, owners[inside]) + log_stretch
         # Divide by the normal density over which the engine integrates.
         logs += 0.5 * (t / spread) ** 2 + np.log(spread * np.sqrt(2 * np.pi))
-        return logs
+        return {"the density of a visit": logs}
 
-    found = integrate_factors(integrand, count, Normal(0, spread**2), fine, 1, posterior=True)
+    found = integrate_factors(terms, count, Normal(0, spread**2), fine, 1, posterior=True)
     assert found.means is not None
     return np.exp(found.values), place(np.nan_to_num(found.means[:, 0]))[0]

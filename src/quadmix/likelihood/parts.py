@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._checks import Booleans, Floats, Integers, require
-from .conditionals import Conditional, CustomConditional, Support, typical_value
+from ..quadrature.factors import require_defined
+from .conditionals import Conditional, CustomConditional, Support, sum_counted, typical_value
 
 MAX_LISTED = 2**20
 _BINARY = np.array([0.0, 1.0])
@@ -75,15 +76,23 @@ class Part:
         first = values[counted.argmax(axis=0), np.arange(values.shape[1])]
         return np.where(counted.any(axis=0), first, values.flat[counted.argmax()])
 
-    def log_density(self, effects: Floats, vectors: Vectors, owners: Integers) -> Floats:
-        """At each point, of the vector that owns it."""
+    def term(self, effects: Floats, vectors: Vectors, owners: Integers) -> dict[str, Floats]:
+        """At each point the log density of the vector that owns it, under a name for errors."""
         values, counted = vectors.values.take(owners, axis=0), vectors.counted.take(owners, axis=0)
-        if self.monotone and isinstance(self.law, CustomConditional):
-            # A function of the whole pattern knows about dropout itself.
-            terms = self.law.terms(effects, values, owners)
-            total: Floats = np.where(counted[:, : terms.shape[1]], terms, 0.0).sum(axis=1)
-            return total
-        return self.law.log_terms(effects, values, counted, owners)
+        if isinstance(self.law, Conditional):
+            return {f"the {self.name}'s law": self.law.log_terms(effects, values, counted)}
+        if self.monotone:  # a function of the whole pattern knows about dropout itself
+            logs = sum_counted(self.law.terms(effects, values), counted)
+        else:
+            logs = self.law.log_terms(effects, values, counted)
+        return {f"for the {self.name}, {self.law.name}": logs}
+
+    def log_density(self, effects: Floats, vectors: Vectors, owners: Integers) -> Floats:
+        """The values of `term`, at points where they must all be defined."""
+        term = self.term(effects, vectors, owners)
+        require_defined(term, effects, owners)
+        (logs,) = term.values()
+        return logs
 
     def has_independent_visits(self, effects: Floats) -> bool:
         """Whether single visits have densities of their own."""

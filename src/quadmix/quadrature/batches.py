@@ -4,23 +4,22 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from .._checks import Floats, Integers
 from .._core import engine
 from .._threads import share
-from .factors import Integrand
+from .factors import Integrand, Terms
 from .integrals import Integrals, integrate
-from .mixing import Component, Mixing, QuantileComponent
-from .schemes import Options, scheme_for
+from .mixing import Component, Mixing
+from .schemes import DEFAULT_TOLERANCE, Options, scheme_for
+from .undefined import GuardedIntegrand
 
 _BATCH = 2048  # integrals that advance in step
 _ROOM = 16384  # points in one call of the integrand
 # A factor that broadcasts points against points by mistake is caught while that is still cheap.
 _FIRST_ROOM = 1024
-_SCANNED = 16  # about how many integrals of a batch are scanned while none holds a surprise
 
 Reporter = Callable[[Floats, Integers, Floats], None]
 """Gets points of the final grids, their integrals, and log weights. A point's posterior mass is
@@ -36,14 +35,11 @@ class Hints:
     query_slope: float = 0.0
     stencil_width: float = 1e-3
     offset: float = 0.0  # the size of the effects' centre, in units of u
-    scan_stride: int = 0  # one integral in so many is scanned for narrow features
+    source: engine.Source = engine.Source.FAMILIES
 
 
 class Driver:
-    """Integrates over u. Afterwards `results` has the modes, and `scales` the grids' triangles.
-
-    If only some integrals are scanned and any is irregular, it stops with `needs_full_scan` set.
-    """
+    """Integrates over u. Afterwards `results` has the modes, and `scales` the grids' triangles."""
 
     def __init__(
         self,
@@ -56,7 +52,7 @@ class Driver:
     ) -> None:
         self.integrand, self.scheme, self.hints, self.reporter = integrand, scheme, hints, reporter
         self.waiting = deque(slice(n, min(n + _BATCH, count)) for n in range(0, count, _BATCH))
-        self.stopped = self.needs_full_scan = False
+        self.stopped = False
         self.modes, self.scales = np.empty((count, effects)), np.zeros((count, effects, effects))
         self.results = Integrals(np.empty(count), np.empty(count), np.empty(count, dtype=np.int8))
 
@@ -88,7 +84,7 @@ class Driver:
             hints.query_slope,
             hints.stencil_width,
             hints.offset,
-            hints.scan_stride,
+            hints.source,
         )
         nodes, log_weights = np.empty((_ROOM, self.modes.shape[1])), np.empty(_ROOM)
         owners = np.empty(_ROOM, dtype=np.int64)
@@ -97,8 +93,6 @@ class Driver:
             values = self._evaluate(nodes[:used], owners[:used] + part.start, log_weights[:used])
             batch.absorb(values, room)
             room = _ROOM
-            if batch.surprised and hints.scan_stride > 1:
-                self.stopped = self.needs_full_scan = True
         batch.results(
             results.values[part],
             results.errors[part],
@@ -119,45 +113,44 @@ class Driver:
 
 
 def integrate_factors(
-    integrand: Integrand,
+    terms: Terms,
     count: int,
     mixing: Mixing,
     options: Options,
     workers: int,
     posterior: bool = False,
+    smooth: bool = False,
 ) -> Integrals:
-    """`count` integrals, and on request the posterior mean and covariance in each."""
+    """`count` integrals, and on request the posterior mean and covariance in each.
 
-    def over(component: Component, options: Options, scan_stride: int) -> Integrals:
-        def evaluate(effects: Floats, owners: Integers) -> Floats:
-            if not isinstance(component, QuantileComponent):
-                return integrand(effects, owners)
-            values, known = np.full(len(effects), -np.inf), ~np.isnan(effects[:, 0])
-            if known.any():
-                values[known] = integrand(effects[known], owners[known])
-            return values
+    No digit of one integral depends on the others.
+    """
+    source = engine.Source.SMOOTH_FACTORS if smooth else engine.Source.ANY_FACTORS
+
+    def over(component: Component, options: Options) -> Integrals:
+        integrand = GuardedIntegrand(terms, component, count)
+        scheme = scheme_for(component, options)
+        hints = Hints(offset=component.offset(), source=source)
+        moments = Moments(count * posterior, len(component.mean))
+
+        def run(integrand: Integrand, count: int, reporter: Reporter | None = None) -> Driver:
+            own = replace(hints, report=engine.Report.FINEST_GRID) if reporter else hints
+            effects = component.factor.shape[1]
+            return Driver(integrand, count, effects, scheme, own, reporter).run(workers)
 
         def add_moments(u: Floats, owners: Integers, log_weights: Floats) -> None:
-            effects = component.effects(u)
-            moments.add(effects, owners, np.exp(log_weights + evaluate(effects, owners)))
+            moments.add(component.effects(u), owners, np.exp(log_weights + integrand(u, owners)))
 
-        report = engine.Report.FINEST_GRID if posterior else engine.Report.NO_GRID
-        moments = Moments(count * posterior, len(component.mean))
-        driver = Driver(
-            lambda u, owners: evaluate(component.effects(u), owners),
-            count,
-            component.factor.shape[1],
-            scheme_for(component, options),
-            Hints(report, offset=component.offset(), scan_stride=scan_stride),
-            add_moments if posterior else None,
-        ).run(workers)
-        if driver.needs_full_scan:
-            return over(component, options, 1)
+        driver = run(integrand, count, add_moments if posterior else None)
+        if integrand.overflowed.any():
+            floors = driver.results.values + np.log((options.tol or DEFAULT_TOLERANCE) / 10)
+            with np.errstate(all="ignore"):
+                integrand.require_negligible(run, driver.modes, driver.scales, floors)
         if not posterior:
             return driver.results
         return replace(driver.results, means=moments.mean, covariances=moments.covariance())
 
-    return integrate(mixing, options, partial(over, scan_stride=max(1, count // _SCANNED)))
+    return integrate(mixing, options, over)
 
 
 class Moments:

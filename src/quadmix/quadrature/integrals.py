@@ -4,11 +4,11 @@ import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp
 
 from .._checks import Booleans, Floats
 from .._core import engine
@@ -65,8 +65,8 @@ class Integrals:
         modes, means, covariances = self.posterior
         return replace(
             self,
-            modes=component.effects(modes),
-            means=component.effects(means),
+            modes=modes @ component.factor.T + component.mean,
+            means=means @ component.factor.T + component.mean,
             covariances=component.factor @ covariances @ component.factor.T,
         )
 
@@ -94,13 +94,14 @@ def integrate(
 
 def _mix(parts: list[Integrals], components: list[Component], options: Options) -> Integrals:
     terms = np.array([p.values + c.log_weight for p, c in zip(parts, components, strict=True)])
-    values = logsumexp(terms, axis=0)
     with np.errstate(invalid="ignore", under="ignore"):
+        values = np.logaddexp.reduce(terms)
         shares = np.nan_to_num(np.exp(terms - values), nan=1.0)
-        errors = np.where(shares > 0, shares * [part.errors for part in parts], 0).sum(axis=0)
+        errors = _in_order(np.where(shares > 0, shares * [part.errors for part in parts], 0))
     # A component that holds no share of the result cannot spoil it, unless a peak was lost.
     statuses = np.max([part.statuses for part in parts], axis=0)
     if options.order is None:
+        assert options.tol is not None
         statuses[(statuses <= Status.ROUNDING) & (errors <= options.tol)] = Status.CONVERGED
     else:
         errors[:] = np.nan
@@ -109,11 +110,16 @@ def _mix(parts: list[Integrals], components: list[Component], options: Options) 
     present = shares[..., None] > 0
     means = np.where(present, np.array([part.means for part in parts]), 0.0)
     covariances = np.where(present[..., None], np.array([part.covariances for part in parts]), 0.0)
-    mean = np.einsum("kn,kni->ni", shares, means)
+    mean = _in_order(shares[..., None] * means)
     covariances += np.einsum("kni,knj->knij", means - mean, means - mean)
-    return Integrals(
-        values, errors, statuses, None, mean, np.einsum("kn,knij->nij", shares, covariances)
-    )
+    covariance = _in_order(shares[..., None, None] * covariances)
+    return Integrals(values, errors, statuses, None, mean, covariance)
+
+
+def _in_order(terms: Floats) -> Floats:
+    """The sum over the first axis. NumPy's own sum rounds differently for a batch of one."""
+    total: Floats = reduce(np.add, terms)
+    return total
 
 
 def warn(message: str, category: type[Warning]) -> None:

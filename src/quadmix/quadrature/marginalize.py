@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._checks import flag
 from .._threads import worker_count
 from .batches import integrate_factors
-from .factors import product_of
+from .factors import RAGGED_REMEDY, raggedness, terms_of
 from .integrals import Integrals, report_misses
-from .mixing import as_mixing
 from .schemes import Order, check_options
+from .scipy_laws import as_mixing
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +62,7 @@ def marginalize(
     order: Order = "auto",
     adaptive: bool = True,
     tol: float | None = None,
+    smooth: bool = False,
     workers: int | None = 1,
 ) -> Marginal:
     """Integrate the product of some factors over the law of the effects that they share.
@@ -71,12 +73,16 @@ def marginalize(
         ``factor(b, *args)`` maps points b of shape (points, q) to logs of shape (points,), with
         -inf for zero. It gets the points of many integrals at once, each with its row of every
         argument. docs/shared-effects.md gives the signature of a compiled factor.
-    mixing : Normal, Discrete, NormalMixture or frozen continuous scipy.stats distribution
+    mixing : Normal, Discrete, NormalMixture or a univariate scipy.stats distribution
+        Such as ``stats.t(4)`` or ``stats.Normal()``.
     args : tuple of array_like
         With arrays, there is one integral for each row, on a grid of its own. A scalar serves for
-        every row.
+        every row. No row's result depends on the others.
     order, adaptive, tol
         As in `marginal_loglik`.
+    smooth : bool
+        True is your word that the factors have no spike, kink or jump. It skips the scan for
+        them, which is most of the work on a smooth integral.
     workers : int or None
         The most threads that may call the factors at once; None is all cores.
 
@@ -99,9 +105,13 @@ def marginalize(
     if not log_factors:
         raise TypeError("marginalize needs at least one log factor")
     rows, count = _batch_arguments(args)
-    integrand = product_of(log_factors, rows)
     integrals = integrate_factors(
-        integrand, 1 if count is None else count, law, options, worker_count(workers)
+        terms_of(log_factors, rows),
+        1 if count is None else count,
+        law,
+        options,
+        worker_count(workers),
+        smooth=flag("smooth", smooth),
     )
     report_misses(integrals, options, "integral")
     return Marginal(*marginal_fields(integrals, count is None))
@@ -110,15 +120,22 @@ def marginalize(
 def _batch_arguments(args: Any) -> tuple[list[NDArray[Any]], int | None]:
     if not isinstance(args, tuple):
         raise TypeError(f"args must be a tuple, such as args=(y,), not a {type(args).__name__}")
-    arrays = [np.asarray(arg) for arg in args]
-    for k, arg in enumerate(args):
-        if np.ma.is_masked(arg):
-            raise ValueError(f"args[{k}] has masked values; fill them, or drop those rows")
+    arrays = [_argument(f"args[{k}]", arg) for k, arg in enumerate(args)]
     lengths = {len(array) for array in arrays if array.ndim}
     if len(lengths) > 1:
         raise ValueError(
             f"args have the shapes {[array.shape for array in arrays]}, but each needs one row for "
-            "every integral; let the factor itself hold any data that the integrals share"
+            "every integral. Let the factor itself hold any data that the integrals share. If the "
+            f"integrals have different numbers of observations, {RAGGED_REMEDY}"
         )
     count = lengths.pop() if lengths else None
     return [array if array.ndim else np.full(count or 1, array) for array in arrays], count
+
+
+def _argument(name: str, arg: Any) -> NDArray[Any]:
+    if np.ma.is_masked(arg):
+        raise ValueError(f"{name} has masked values; fill them, or drop those rows")
+    try:
+        return np.asarray(arg)
+    except ValueError as error:
+        raise ValueError(raggedness(name, arg) or f"{name} is not an array: {error}") from None

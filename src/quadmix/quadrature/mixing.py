@@ -4,17 +4,21 @@ The engine integrates over u, which is standard normal or discrete. Every law is
 of components, each of which maps u to the effects.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from .._checks import Floats, Immutable, finite, read_only, require, vector
+from .._core.callbacks import place_effects
 from .._limits import MAX_EFFECTS
 from .covariance import covariance_matrix, lower_factor, upper_factor
+
+Quantile = Callable[[Floats], Floats]
+"""From probabilities of one tail to the values at which it begins."""
 
 
 @dataclass(eq=False, slots=True)
@@ -29,8 +33,12 @@ class Component:
 
     def effects(self, u: Floats) -> Floats:
         """From (count, latent dimensions) to (count, effects)."""
-        effects: Floats = u * self.factor[0] if self.factor.size == 1 else u @ self.factor.T
-        effects += self.mean
+        effects = np.empty((len(u), len(self.mean)))
+        if self.factor.size == 1:  # NumPy is the faster for one effect
+            np.multiply(u, self.factor[0], out=effects)
+            effects += self.mean
+        else:
+            place_effects(u, self.mean, self.factor, effects)
         return effects
 
     def offset(self) -> float:
@@ -39,23 +47,31 @@ class Component:
         return float((abs(self.mean[sds > 0]) / sds[sds > 0]).max(initial=0))
 
 
-@dataclass(eq=False, slots=True)
 class QuantileComponent(Component):
-    """The effect is the quantile of a SciPy distribution at the normal probability of u."""
+    """The effect is the quantile of a continuous distribution at the normal probability of u."""
 
-    distribution: Any = None
+    def __init__(self, lower: Quantile, upper: Quantile) -> None:
+        super().__init__(0.0, np.zeros(1), np.eye(1))
+        self.lower, self.upper = lower, upper
 
     def effects(self, u: Floats) -> Floats:
         """NaN where the tail is too far out for the distribution to resolve."""
-        effects, upper = np.empty_like(u), u > 0
-        tail = ndtr(-abs(u))
-        effects[upper] = self.distribution.isf(tail[upper])
-        effects[~upper] = self.distribution.ppf(tail[~upper])
-        effects[(tail < 1e-300) | np.isinf(effects)] = np.nan
-        return effects
+        # Quantiles are costly, and the scans of a batch share their points.
+        distinct, places = np.unique(u[:, 0], return_inverse=True)
+        effects, tail = np.full(len(distinct), np.nan), ndtr(-abs(distinct))
+        for quantile, side in ((self.lower, distinct <= 0), (self.upper, distinct > 0)):
+            if (wanted := side & (tail >= 1e-300)).any():
+                effects[wanted] = quantile(tail[wanted])
+        effects[np.isinf(effects)] = np.nan
+        return effects[places, None]
+
+    @cached_property
+    def core(self) -> Floats:
+        """The ends of the central interval that would be one SD long if the law were normal."""
+        return self.lower(ndtr(np.array([-0.5, 0.5])))
 
     def offset(self) -> float:
-        low, high = self.distribution.ppf(ndtr([-0.5, 0.5]))
+        low, high = self.core
         return float(min(abs(low), abs(high)) / (high - low)) if high > low else 0.0
 
 
@@ -63,6 +79,7 @@ class Mixing(Immutable):
     """A law for the effects."""
 
     dim: int
+    by_quantiles = False  # whether some component is not linear in u
 
     def components(self, adaptive: bool) -> list[Component]:
         raise NotImplementedError
@@ -177,7 +194,38 @@ class Discrete(Mixing):
         return rng.choice(self.points, count, p=self.probabilities)
 
 
-class NormalMixture(Mixing):
+class Mixture(Mixing):
+    """A finite mixture of laws of one dimension. Each one is integrated on its own grid."""
+
+    laws: tuple[Mixing, ...]
+    probabilities: Floats
+
+    def __init__(self, laws: Sequence[Mixing], probabilities: ArrayLike, each: str = "law") -> None:
+        self._set(
+            laws=tuple(laws),
+            probabilities=_probabilities(probabilities, len(laws), each),
+            dim=laws[0].dim,
+            by_quantiles=any(law.by_quantiles for law in laws),
+        )
+
+    def components(self, adaptive: bool) -> list[Component]:
+        components = []
+        for law, probability in zip(self.laws, self.probabilities, strict=True):
+            for part in law.components(adaptive) if probability > 0 else []:
+                part.log_weight += np.log(probability)
+                components.append(part)
+        return components
+
+    def sample(self, count: int, rng: np.random.Generator) -> Floats:
+        draws = np.empty((count, self.dim))
+        sources = rng.choice(len(self.laws), count, p=self.probabilities)
+        for index, law in enumerate(self.laws):
+            chosen = sources == index
+            draws[chosen] = law.sample(int(chosen.sum()), rng)
+        return draws
+
+
+class NormalMixture(Mixture):
     """A finite mixture of normal laws. Each one is integrated on its own grid.
 
     Parameters
@@ -187,66 +235,14 @@ class NormalMixture(Mixing):
     """
 
     normals: tuple[Normal, ...]
-    probabilities: Floats
 
     def __init__(self, normals: Sequence[Normal], probabilities: ArrayLike) -> None:
         if not (isinstance(normals, Sequence) and all(isinstance(n, Normal) for n in normals)):
             raise TypeError("normals must be a list of quadmix.Normal")
         if len(dims := {normal.dim for normal in normals}) != 1:
             raise ValueError(f"normals must all have one dimension, but they have {sorted(dims)}")
-        self._set(
-            normals=tuple(normals),
-            probabilities=_probabilities(probabilities, len(normals), "normal"),
-            dim=dims.pop(),
-        )
+        super().__init__(normals, probabilities, "normal")
+        self._set(normals=self.laws)
 
     def __repr__(self) -> str:
         return f"NormalMixture({list(self.normals)}, {self.probabilities.tolist()})"
-
-    def components(self, adaptive: bool) -> list[Component]:
-        return [
-            Component(np.log(probability), part.mean, part.factor)
-            for normal, probability in zip(self.normals, self.probabilities, strict=True)
-            for part in normal.components(adaptive)
-            if probability > 0
-        ]
-
-    def sample(self, count: int, rng: np.random.Generator) -> Floats:
-        draws = np.empty((count, self.dim))
-        sources = rng.choice(len(self.normals), count, p=self.probabilities)
-        for index, normal in enumerate(self.normals):
-            chosen = sources == index
-            draws[chosen] = normal.sample(int(chosen.sum()), rng)
-        return draws
-
-
-class Univariate(Mixing):
-    """A frozen continuous distribution from scipy.stats."""
-
-    distribution: Any
-
-    def __init__(self, distribution: Any) -> None:
-        median = np.asarray(distribution.median())
-        if median.ndim or not np.isfinite(median):
-            raise ValueError(
-                f"mixing must be one distribution with valid parameters, but its median is {median}"
-            )
-        self._set(distribution=distribution, dim=1)
-
-    def components(self, adaptive: bool) -> list[Component]:
-        return [QuantileComponent(0.0, np.zeros(1), np.eye(1), distribution=self.distribution)]
-
-    def sample(self, count: int, rng: np.random.Generator) -> Floats:
-        return np.asarray(self.distribution.rvs((count, 1), random_state=rng))
-
-
-def as_mixing(mixing: Any) -> Mixing:
-    if isinstance(mixing, Mixing):
-        return mixing
-    # Recognised by its methods, because importing scipy.stats takes longer than the rest of us.
-    if hasattr(getattr(mixing, "dist", None), "pdf"):
-        return Univariate(mixing)
-    raise TypeError(
-        "mixing must be a quadmix.Normal, Discrete or NormalMixture, or a frozen univariate "
-        f"continuous distribution such as scipy.stats.t(4), not {mixing!r:.60}"
-    )
