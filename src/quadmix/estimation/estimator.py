@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -49,6 +50,17 @@ class Maximum:
     asymptotes: list[Asymptote]
     passes: int
     precision: float = 0.0  # the rows' information on a typical cluster's effects, over the prior's
+
+
+class Restart(NamedTuple):
+    """A further start, with the `radius` for `Estimator.maximise`.
+
+    If `must_be_proper`, what it leads to counts only if that is a proper maximum.
+    """
+
+    vector: Floats
+    radius: float | None
+    must_be_proper: bool = False
 
 
 class Estimator:

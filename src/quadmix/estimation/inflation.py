@@ -4,7 +4,7 @@ Those rows' zero logits are minus infinity there. If the zero part's columns can
 leave the other rows alone, as for one level of a factor, the face is a proper model of its own.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,8 +16,9 @@ from ..likelihood.likelihood import Likelihood
 from .conditioning import triangular_root
 from .samples import Sample
 
-_DEEP_LOGIT = -15.0  # below which a row's derivatives may be all rounding
+DEEP_LOGIT = -15.0  # below which a row's derivatives may be all rounding
 FLAT_LOGIT = -4.0  # below which the likelihood flattens exponentially
+FAR_DEPTH = 40.0  # minus a logit that is as good as infinite in double precision
 _ROUNDING = 1e-6
 
 
@@ -80,35 +81,45 @@ class ZeroPart:
             return Face(base, directions[:, k] / falls[k], null.any(axis=1), pivots)
         return None
 
-    def levels(self, held: Collection[int]) -> Iterator[Floats]:
-        """Yield the coefficients that are 1 in one set of rows and 0 in the rest.
+    def directions(self, held: Collection[int]) -> tuple[Floats, Floats]:
+        """Two stacks of coefficients: of levels, and of covariates with mean 0 and variance 1.
 
-        The sets are all the rows, either value of a binary column, and the reference level of
-        each factor, whose dummies are neighbours that exclude one another.
+        A level is 1 in a set of rows and 0 in the rest. The sets are all the rows, either value of
+        a binary column, and the reference level of each factor, whose dummies are neighbours that
+        exclude one another. Those that the free columns cannot make are left out.
         """
         parts = self.sample.each(_products_and_range, name=self.outcome)
         products, lows, highs = (np.array(each) for each in zip(*parts, strict=True))
         low, high, gram = lows.min(axis=0), highs.max(axis=0), products.sum(axis=0)
         gram /= gram[-1, -1]
         # Each of these combines the columns and a last one of ones.
-        one, sets, covered = np.eye(len(gram))[-1], [], np.zeros(len(gram))
+        *columns, one = np.eye(len(gram))
+        levels, covariates, covered = [], [], 0 * one
         for k in np.flatnonzero(low < high):
-            dummy = (np.eye(len(gram))[k] - low[k] * one) / (high[k] - low[k])
-            if abs(dummy @ gram @ (one - dummy)) < 1e-10:
-                if covered @ gram @ dummy > 1e-10:
-                    sets.append(one - covered)
-                    covered = np.zeros(len(gram))
-                sets.append(dummy)
-                covered = covered + dummy
-        sets.append(one - covered)
-        if covered.any():
-            sets.append(one)
+            dummy = (columns[k] - low[k] * one) / (high[k] - low[k])
+            if abs(dummy @ gram @ (one - dummy)) > 1e-10:
+                centred = columns[k] - gram[k, -1] * one
+                covariates.append(centred / np.sqrt(max(centred @ gram @ centred, 1e-300)))
+                continue
+            if covered @ gram @ dummy > 1e-10:
+                levels.append(one - covered)
+                covered = 0 * one
+            levels.append(dummy)
+            covered = covered + dummy
+        levels += [one - covered] * bool(covered.any()) + [one]
+
         free = [k for k, entry in enumerate(self.entries) if entry not in held]
-        for indicator in sets:
-            coef, share = np.zeros(len(gram)), indicator @ gram @ indicator
-            coef[free] = np.linalg.lstsq(gram[np.ix_(free, free)], (gram @ indicator)[free])[0]
-            if share > 1e-10 > abs((coef - indicator) @ gram @ (coef - indicator)):
-                yield coef[:-1]
+
+        def in_free_columns(combinations: list[Floats]) -> Floats:
+            wanted = np.reshape(combinations, (-1, len(gram)))
+            found = np.zeros(wanted.shape)
+            found[:, free] = np.linalg.lstsq(gram[np.ix_(free, free)], gram[free] @ wanted.T)[0].T
+            sizes, misses = (
+                ((each @ gram) * each).sum(axis=1) for each in (wanted, wanted - found)
+            )
+            return found[(sizes > 1e-10) & (abs(misses) < 1e-6 * sizes), :-1]
+
+        return in_free_columns(levels), in_free_columns(covariates)
 
     def mean_rows(self, vector: Floats, levels: Floats) -> Floats:
         """For each of the levels, the mean of its rows, weighted by their zero probabilities."""
@@ -129,7 +140,7 @@ def _vanishing(columns: Floats, coef: Floats, step: Floats | None) -> Booleans:
         return logits < FLAT_LOGIT
     # Within a fifth of a standard error the likelihood is a parabola in exp(logit), and a step
     # of over a half puts its top at 0 or beyond.
-    return (logits < _DEEP_LOGIT) | ((logits < FLAT_LOGIT) & (step @ columns < -0.6))
+    return (logits < DEEP_LOGIT) | ((logits < FLAT_LOGIT) & (step @ columns < -0.6))
 
 
 def _split_sums(

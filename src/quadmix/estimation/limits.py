@@ -12,10 +12,10 @@ import numpy as np
 
 from .._checks import Floats
 from .charts import Chart
-from .inflation import FLAT_LOGIT, Face, ZeroPart
+from .inflation import FAR_DEPTH, FLAT_LOGIT, Face, ZeroPart
 from .quantities import Quantities
 
-_FAR_THETA, _FAR_DEPTH = 1e15, 40.0  # as good as infinite in double precision
+_FAR_THETA = 1e15  # as good as infinite in double precision
 _FLAT_LOG_THETA = 4.0  # beyond which the likelihood flattens exponentially
 _CLOSE = 0.04  # the decrement within a fifth of a standard error
 
@@ -75,7 +75,7 @@ class NoInflation:
         if face is None or np.count_nonzero(face.pivots) <= len(earlier):
             return None
         moved = vector.copy()
-        moved[entries] = self._at_depth(face, _FAR_DEPTH)
+        moved[entries] = self._at_depth(face, FAR_DEPTH)
         kept = {k: value for k, value in held.items() if k not in earlier}
         return Pinned(moved, kept | {k: moved[k] for k in entries[face.pivots].tolist()})
 

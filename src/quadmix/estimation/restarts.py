@@ -10,13 +10,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from .estimator import Estimator, Maximum
+from .._checks import Floats
+from .diagnosis import Diagnosis
+from .estimator import Estimator, Maximum, Restart
+from .inflation import DEEP_LOGIT, FAR_DEPTH, ZeroPart
 from .optimiser import Ending
 from .progress import Progress
 from .search import ImpossibleStart
-from .variance_screen import TUNE, Restart, VarianceScreen
+from .variance_screen import VarianceScreen
 
-LOG = []
+# With a smaller standard error, a zero logit is over 5 units of log-likelihood from its face.
+_UNCERTAIN_LOGIT = 0.3
+# The slope on a standardised covariate, and the level, that leave inflation only at its extreme.
+_STEEP_SLOPE, _LOW_LOGIT = 3.0, -6.0
 
 
 def highest_maximum(
@@ -28,32 +34,46 @@ def highest_maximum(
     while maximum is not screened and maximum.summit.ending is Ending.CONVERGED:
         screen = VarianceScreen(estimator, maximum, held)
         maximum = screened = replace(maximum, precision=screen.precision)
-        for start, radius in [*screen.starts(), *_inflation_starts(estimator, maximum, held)]:
+        restarts = list(screen.restarts())
+        for zeros in estimator.zero_parts:
+            restarts += _other_inflations(zeros, maximum, held)
+        for restart in restarts:
             try:
-                found = estimator.maximise(start, held, progress, radius=radius)
+                found = estimator.maximise(restart.vector, held, progress, radius=restart.radius)
             except ImpossibleStart:  # then no higher maximum is near it
-                LOG.append(np.nan)
                 continue
             passes += found.passes
-            LOG.append(found.summit.point.value)
-            if found.summit.point.value > maximum.summit.point.value + margin:
+            if found.summit.point.value > maximum.summit.point.value + margin and not (
+                restart.must_be_proper and Diagnosis(estimator, found).verdict().problem
+            ):
                 maximum = found
     return replace(maximum, passes=passes)
 
 
-def _inflation_starts(
-    estimator: Estimator, maximum: Maximum, held: Mapping[int, float]
+def _other_inflations(
+    zeros: ZeroPart, maximum: Maximum, held: Mapping[int, float]
 ) -> Iterator[Restart]:
+    """Take inflation from each level that may lack it, and give it to each that does lack it."""
     vector, shape = maximum.summit.point.vector, maximum.summit.shape
-    for zeros in estimator.zero_parts:
-        root = maximum.chart.basis @ shape.axes / np.sqrt(shape.firm_curvatures)
-        levels = np.reshape([*zeros.levels(held)], (-1, len(zeros.entries)))
-        means = zeros.mean_rows(vector, levels)
-        logits = means @ vector[zeros.entries]
-        errors = np.linalg.norm(means @ root[zeros.entries], axis=1)
-        for level, logit, error in zip(levels, logits, errors, strict=True):
-            if logit > -15 and error < TUNE["se"]:
-                continue
-            start = vector.copy()
-            start[zeros.entries] += level * (-40 - logit if logit > -15 else TUNE["up"] - logit)
-            yield Restart(start)
+    root = (maximum.chart.basis @ shape.axes / np.sqrt(shape.firm_curvatures))[zeros.entries]
+    coef, (levels, covariates) = vector[zeros.entries], zeros.directions(held)
+    means = zeros.mean_rows(vector, levels)
+    logits, errors = means @ coef, np.linalg.norm(means @ root, axis=1)
+    absent = logits < DEEP_LOGIT
+    doubtful = absent | (errors > _UNCERTAIN_LOGIT)
+    if not doubtful.any():
+        return
+
+    def restart(new_coef: Floats, must_be_proper: bool = False) -> Restart:
+        start = vector.copy()
+        start[zeros.entries] = new_coef
+        return Restart(start, None, must_be_proper)
+
+    targets = np.where(absent, 0.0, -FAR_DEPTH)
+    for k in np.flatnonzero(doubtful):
+        yield restart(coef + (targets[k] - logits[k]) * levels[k])
+    if len(levels) > 1:  # half of all rows, which may explain what overdispersion did
+        yield restart(0 * coef)
+    # A step function can always fit a zero at the end of a covariate, and that is no estimate.
+    for slope in (*covariates, *-covariates):
+        yield restart(_LOW_LOGIT * levels[-1] + _STEEP_SLOPE * slope, must_be_proper=True)

@@ -1,7 +1,10 @@
-"""Choose starts from which a search may reach a maximum with other variances."""
+"""Choose the starts from which a search may reach a maximum with other variances.
+
+Along a path of variances the likelihood rises while the working model's ratio is above 1. With one
+maximum that ratio falls steadily. A stretch over which it rises, or hardly falls, may part two.
+"""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
@@ -10,18 +13,14 @@ from .._checks import Floats
 from ..likelihood.parameters import effect_matrix
 from ..quadrature.covariance import upper_factor
 from .conditioning import triangular_root
-from .estimator import Estimator, Maximum
-from .working_model import ClusterSums, Components, VarianceProfile, cluster_sums, least_squares
+from .estimator import Estimator, Maximum, Restart
+from .working_model import ClusterSums, Components, Path, VarianceProfile, cluster_sums
 
-TUNE = dict(band=4.0, kappa=0.25, free_band=2.0, free_kappa=0.0, out=1, se=0.25, up=0.0, radius=0.35, haus=0.25, swap=0, gap=0)
+# These allow for the error of the working model, which is largest for binary rows. With them,
+# benchmarks/simulation.py finds no lower maximum.
+_SLOW_FALL = 0.25  # as a share of the fall among clusters of one size
+_NEAR_ONE, _NEAR_ONE_IF_SCALED = np.log(4), np.log(2)
 _LONGEST_STEP = 4.0  # in the linear predictor; further than this the working model is no guide
-
-
-class Restart(NamedTuple):
-    """A start, and the longest first step that will not leave its hill."""
-
-    vector: Floats
-    radius: float | None = None
 
 
 class VarianceScreen:
@@ -32,27 +31,20 @@ class VarianceScreen:
     """
 
     def __init__(self, estimator: Estimator, maximum: Maximum, held: Mapping[int, float]) -> None:
-        self.estimator, point = estimator, maximum.summit.point
+        self.estimator, self.held, point = estimator, held, maximum.summit.point
         self.vector, self.flat = point.vector, estimator.quantities.vector
         layout, values = estimator.calculus.layout, self.flat.values(point.vector)
         coefficients = layout.coefficients(values)
         effect_matrix(layout.schema, values)[:, 1:] = np.eye(layout.axes - 1)
         effects = layout.coefficients(values)[:, 1:]
-        self.axes, self.variances, from_modes = self._principal_components(
+        self.axes, self.variances, from_modes, self.paths = self._principal_components(
             estimator.metric @ effects, maximum.chart.restrictions.absent
         )
-        self.profiled = sorted(
-            k
-            for block in layout.schema.blocks
-            if any(estimator.quantities.sd_index(k) not in held for k in block)
-            for k in block
-            if k not in maximum.chart.restrictions.absent
-        )
-
-        self.free, fixed = self._free_coefficients(held)
+        self.free, fixed = self._free_coefficients()
         self.moves = estimator.metric @ fixed
-        self.sizes = np.linalg.norm(self.moves, axis=0)
-        columns = np.hstack([effects @ self.axes, fixed / self.sizes])
+        self.sizes = np.sqrt(np.square(self.moves).sum(axis=0))
+
+        columns = np.concatenate([effects @ self.axes, fixed / self.sizes], axis=1)
         if (transform := estimator.calculus.transform) is not None:
             columns, coefficients = transform @ columns, transform @ coefficients
         by_part = estimator.sample.each(
@@ -60,112 +52,116 @@ class VarianceScreen:
             estimator.integrators,
             point.modes,
             coefficients=coefficients,
-            components=Components(self.variances, columns.T, from_modes, self.profiled),
+            components=Components(self.variances, columns.T, from_modes, self.paths),
             workers=estimator.settings.workers,
         )
-        withins, profiles = zip(*by_part, strict=True)
-        self.within = sum(withins[1:], withins[0])
-        self.sums = [ClusterSums.joined(parts) for parts in zip(*profiles, strict=True)]
-        pairs = zip(self.profiled, self.sums, strict=True)
-        self.precision = max((self.variances[k] * own.mean_precision for k, own in pairs), default=0.0)
+        self.sums = [ClusterSums.joined(parts) for parts in zip(*by_part, strict=True)]
+        pairs = zip(self.paths, self.sums, strict=True)
+        self.precision = max((self._fitted(p) * own.mean_precision for p, own in pairs), default=0)
 
     def _principal_components(
         self, columns: Floats, absent: list[int]
-    ) -> tuple[Floats, Floats, Floats]:
-        """Their axes among the effects, their variances, and the map to them from u.
+    ) -> tuple[Floats, Floats, Floats, list[Path]]:
+        """Their axes among the effects, their variances, the map to them from u, and the paths.
 
         They are taken on the effects' orthonormal `columns`, so no unit or origin matters.
         """
-        factor = self.flat.factor(self.vector)
+        factor, paths = self.flat.factor(self.vector), []
         (axes, from_modes), variances = np.zeros((2, *factor.shape)), np.zeros(len(factor))
-        for whole in self.flat.schema.blocks:
-            if block := [k for k in whole if k not in absent]:
-                square = np.ix_(block, block)
-                root = triangular_root(columns[:, block], np.zeros(len(block)))
-                left, sds, right = np.linalg.svd(root @ factor[square])
-                axes[square], from_modes[square] = dtrtri(root)[0] @ left, sds[:, None] * right
-                variances[block] = sds**2
-        return axes, variances, from_modes
+        for whole in sorted(self.flat.schema.blocks):
+            if not (block := [k for k in whole if k not in absent]):
+                continue
+            square, units = np.ix_(block, block), np.eye(len(factor))[block]
+            root = triangular_root(columns[:, block], np.zeros(len(block)))
+            left, sds, right = np.linalg.svd(root @ factor[square])
+            axes[square], from_modes[square] = dtrtri(root)[0] @ left, sds[:, None] * right
+            variances[block] = sds**2
+            if any(self.estimator.quantities.sd_index(k) not in self.held for k in block):
+                paths += map(Path, units, block)
+                # The first effect is usually the intercept, which lets slopes within clusters show.
+                paths += [Path(left[0] @ units, None)] * (len(block) > 1)
+        return axes, variances, from_modes, paths
 
-    def _free_coefficients(self, held: Mapping[int, float]) -> tuple[list[int], Floats]:
+    def _free_coefficients(self) -> tuple[list[int], Floats]:
         """Their entries of the vector, and how each combines the design columns."""
         calculus, quantities = self.estimator.calculus, self.estimator.quantities.all
         jacobian = calculus.full_jacobian(self.vector, None)[:: calculus.layout.axes]
         free = [k for k, each in enumerate(quantities) if each.role == "coef"]
         for entry in (entries.start for entries in self.flat.thresholds):
-            # Raising all the thresholds is the same as lowering the linear predictor.
+            # Raising all the thresholds is the same as lowering a random intercept's mean.
             name = quantities[entry].outcome
             outcome, first = calculus.layout.outcomes[name], calculus.layout.first_columns[name]
-            for label, place in zip(outcome.z_names[:1], outcome.places["z"], strict=False):
-                if "Intercept" in label:
+            for label, place in zip(outcome.z_names, outcome.places["z"], strict=True):
+                if label.partition(" | ")[0] in ("Intercept", f"{name}.Intercept"):
                     jacobian[:, entry], jacobian[first + place, entry] = 0, -1
                     free.append(entry)
-        free = [k for k in free if k not in held]
+                    break
+        free = [k for k in free if k not in self.held]
         return free, jacobian[:, free]
 
-    def starts(self) -> Iterator[Restart]:
-        rows = self.estimator.sample.census.sample_size
-        for k, sums in zip(self.profiled, self.sums, strict=True):
-            profile = VarianceProfile(sums, self.variances[k], rows)
-            for place in self._places(profile, self.variances[k]):
-                variance = profile.variances[place]
+    def _fitted(self, path: Path) -> float:
+        return 0.0 if path.component is None else float(self.variances[path.component])
+
+    def restarts(self) -> Iterator[Restart]:
+        rows, doubtful = self.estimator.sample.census.sample_size, False
+        for path, sums in zip(self.paths, self.sums, strict=True):
+            profile = VarianceProfile(sums, self._fitted(path), rows)
+            for place in _other_hills(profile, self._fitted(path), bool(self.flat.dispersions)):
+                variance, doubtful = profile.variances[place], True
                 if self.flat.dispersions:
                     variance *= profile.scales[place]
-                variances = self.variances.copy()
-                variances[k] = variance if place else 0.0
-                yield self._start(profile.steps[place], variances, variance)
-                if TUNE["swap"] and len(variances) > 1:
-                    variances = self.variances * 0.02
-                    variances[k] = variance if place else 0.0
-                    yield self._start(profile.steps[place], variances, variance)
-        if len(self.profiled) > 1:
-            yield from self._within_cluster_start()
+                # The first place stands for a variance of 0.
+                change = (variance if place else 0.0) - self._fitted(path)
+                moved = np.diag(self.variances) + change * np.outer(path.direction, path.direction)
+                yield self._restart(moved, variance, profile.steps[place])
+        if doubtful and len(self.paths) > 1:
+            yield from self._other_shapes()
 
-    def _within_cluster_start(self) -> Iterator[Restart]:
-        """With several effects, the slope within clusters may show only if all of them are large.
-
-        Larger variances cost each cluster some likelihood, which that slope must make up for.
-        """
-        (step,) = least_squares(self.within[None])
-        gain = step @ self.within[-1, :-1] / self.estimator.scale
-        clusters = self.estimator.total_weight / self.estimator.scale
-        if gain > max(TUNE["haus"] * clusters, len(step) + 3):
-            variances, change = self.variances.copy(), self._length(step) ** 2
-            variances[self.profiled] += change
-            yield self._start(step, variances, change)
-
-    def _places(self, profile, fitted):
-        logs = np.log(profile.ratios)
-        falls = -np.diff(np.log(profile.expected))
-        above = profile.variances[1:] > fitted
-        variants = [(logs, TUNE["kappa"], TUNE["band"])]
-        if self.flat.dispersions:
-            variants.append((logs - np.log(profile.scales), TUNE["free_kappa"], TUNE["free_band"]))
-        doubtful = np.zeros(len(falls), bool)
-        for own, kappa, band in variants:
-            near = np.where(above, own[1:] > -np.log(band), own[1:] < np.log(band))
-            doubtful |= near & (np.diff(own) > -kappa * falls)
-        if not doubtful.any():
+    def _other_shapes(self) -> Iterator[Restart]:
+        """Such data may also have maxima at which the effects vary in quite another direction."""
+        moving = [path.component for path in self.paths if path.component is not None]
+        pair = sorted(moving, key=lambda k: -self.variances[k])[:2]
+        if len(pair) < 2:
             return
-        edges = np.flatnonzero(np.diff(np.r_[False, doubtful, False])).reshape(-1, 2)
-        firsts, lasts = np.r_[0, edges[:, 1]], np.r_[edges[:, 0], len(logs) - 1]
-        here = np.searchsorted(profile.variances, fitted)
-        for first, last in zip(firsts, lasts):
-            if first < here <= last or (here == 0 == first):
-                continue
-            best = first + abs(own[first : last + 1]).argmin()
-            if first >= here:
-                yield min(max(best, first + TUNE["out"]), last)
-            else:
-                yield max(min(best, last - TUNE["out"]), first)
+        units, variance = np.eye(len(self.variances))[pair], max(self.variances[pair[0]], 0.01)
+        others = self.variances.copy()
+        others[pair] = 0.02 * variance
+        may_correlate = any(set(pair) <= set(block) for block in self.flat.schema.blocks)
+        for angle in np.radians([45, 90, 135] if may_correlate else [90]):
+            direction = np.cos(angle) * units[0] + np.sin(angle) * units[1]
+            turned = np.diag(others) + variance * np.outer(direction, direction)
+            yield self._restart(turned, variance, np.zeros(len(self.free)))
 
-    def _length(self, step: Floats) -> float:
-        """The root mean square change that a step of the coefficients makes to the predictors."""
-        return float(np.linalg.norm(self.moves @ (step / self.sizes)))
-
-    def _start(self, step: Floats, variances: Floats, moved_variance: float) -> Restart:
-        vector = self.vector.copy()
-        vector[self.free] += step / self.sizes / max(self._length(step) / _LONGEST_STEP, 1)
-        factor = upper_factor(self.axes * variances @ self.axes.T)
-        radius = max(TUNE["radius"] * np.sqrt(moved_variance), 0.05)
+    def _restart(self, covariance: Floats, moved_variance: float, step: Floats) -> Restart:
+        """From a covariance of the components, and a step of the coefficients."""
+        vector, step = self.vector.copy(), step / self.sizes
+        vector[self.free] += step / max(np.linalg.norm(self.moves @ step) / _LONGEST_STEP, 1)
+        factor = upper_factor(self.axes @ covariance @ self.axes.T)
+        radius = max(0.35 * np.sqrt(moved_variance), 0.05)
         return Restart(self.flat.with_factor(vector, factor), radius)
+
+
+def _other_hills(profile: VarianceProfile, fitted: float, scaled: bool) -> Iterator[int]:
+    """Yield a place on the grid for each stretch that may have a maximum other than the fit's.
+
+    `scaled` says that the rows have a dispersion, which can take up what the effects leave.
+    """
+    logs = np.log(profile.ratios)
+    # The ratio is below 1 above a maximum, so the sign makes a large value a sure one.
+    sides = np.where(profile.variances[1:] > fitted, -1, 1)
+    slow = np.diff(logs) > _SLOW_FALL * np.diff(np.log(profile.expected))
+    doubtful = slow & (sides * logs[1:] < _NEAR_ONE)
+    if scaled:
+        logs = logs - np.log(profile.scales)
+        doubtful |= (np.diff(logs) > 0) & (sides * logs[1:] < _NEAR_ONE_IF_SCALED)
+    if not doubtful.any():
+        return
+    edges = np.flatnonzero(np.diff(doubtful, prepend=False, append=False)).tolist()
+    here = int(np.searchsorted(profile.variances, fitted))
+    for first, last in zip([0, *edges[1::2]], [*edges[::2], len(logs) - 1], strict=True):
+        # The likeliest place is where the ratio is nearest to 1, but not on the stretch's edge.
+        best = first + int(abs(logs[first : last + 1]).argmin())
+        if first >= max(here, 1):
+            yield min(max(best, first + 1), last)
+        elif last < here:
+            yield max(min(best, last - 1), first)

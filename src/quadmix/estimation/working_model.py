@@ -17,11 +17,20 @@ from ..likelihood.likelihood import Likelihood
 from ..likelihood.nested import NestedIntegrator
 
 _LEAST_PRECISION = 1e-6
-_LARGE_VARIANCE = 1e3  # of the linear predictor
+
+
+class Path(NamedTuple):
+    """A direction among the components, whose variance is to go from 0 to infinity.
+
+    If it is one `component`, that variance replaces its own. Otherwise it is added to theirs.
+    """
+
+    direction: Floats
+    component: int | None
 
 
 class Components(NamedTuple):
-    """The principal components of the effects, of which `profiled` are free to move.
+    """The principal components of the effects, and the paths to profile, outer level first.
 
     `columns` has a row for each component and then for each free coefficient, which says how it
     combines the engine's columns. `from_modes` takes a cluster's u to its components.
@@ -30,7 +39,7 @@ class Components(NamedTuple):
     variances: Floats
     columns: Floats
     from_modes: Floats
-    profiled: Sequence[int]
+    paths: Sequence[Path]
 
 
 class ClusterSums(NamedTuple):
@@ -52,6 +61,8 @@ class ClusterSums(NamedTuple):
 
     @staticmethod
     def joined(parts: Sequence["ClusterSums"]) -> "ClusterSums":
+        if len(parts) == 1:
+            return parts[0]
         within, *bins = zip(*parts, strict=True)
         return ClusterSums(sum(within[1:], within[0]), *map(np.concatenate, bins))
 
@@ -63,8 +74,8 @@ def cluster_sums(
     coefficients: Floats,
     components: Components,
     workers: int,
-) -> tuple[Floats, list[ClusterSums]]:
-    """Return the products within clusters, and each profiled component's sums, for one part."""
+) -> list[ClusterSums]:
+    """Return the sums for each of the paths, for one part of a sample."""
     integrator, count = integrator or part._integrator, len(components.variances)
     found = integrator.expand(coefficients, components.columns[:count], workers, modes)
     fixed = components.columns[count:]
@@ -81,17 +92,16 @@ def cluster_sums(
     level = _Level(sums, totals, weights, components)
     if not isinstance(integrator, NestedIntegrator):
         level.add_to_response(range(count), values)
-        profiles = list(level.profiles(range(count)))
-        return level.within(range(count)), profiles
+        return list(level.profiles(range(count)))
     # For the inner components the outer ones stay at their modes, which keeps the clusters apart.
     outer, inner = range(integrator.outer_effects), range(integrator.outer_effects, count)
     level.weights = weights.repeat(np.diff(integrator.firsts))
     level.add_to_response(inner, values)
-    within, of_inner = level.within(inner), list(level.profiles(inner))
+    of_inner = list(level.profiles(inner))
     level.add_to_response(outer, values)
-    sums, totals = level.integrated(inner, components.variances)
+    sums, totals = level.integrated(inner)
     sums = np.add.reduceat(sums, integrator.firsts[:-1], axis=2)
-    return within, [*_Level(sums, totals, weights, components).profiles(outer), *of_inner]
+    return [*_Level(sums, totals, weights, components).profiles(outer), *of_inner]
 
 
 @dataclass(eq=False)
@@ -110,28 +120,22 @@ class _Level:
             self.totals[-1, :-1] += self.sums[k, len(self.sums) : -1] @ (values[k] * self.weights)
         self.totals[:-1, -1] = self.totals[-1, :-1]
 
-    def integrated(self, chosen: Sequence[int], variances: Floats) -> tuple[Floats, Floats]:
+    def integrated(self, chosen: Sequence[int]) -> tuple[Floats, Floats]:
         """The sums and totals once some components are integrated out, one after another."""
         sums, totals, count = self.sums, self.totals, len(self.sums)
         for k in chosen:
-            shrunk = sums[k] * (variances[k] / (1 + variances[k] * sums[k, k].clip(min=0)))
+            variance = self.components.variances[k]
+            shrunk = sums[k] * (variance / (1 + variance * sums[k, k].clip(min=0)))
             totals = totals - (shrunk[count:] * self.weights) @ sums[k, count:].T
             sums = sums - sums[:, k, None] * shrunk
         return sums, totals
 
-    def within(self, level: range) -> Floats:
-        """The totals with very large variances, which only a model of several effects needs."""
-        if len(self.components.profiled) < 2:
-            return self.totals
-        variances = self.components.variances.copy()
-        variances[list(self.components.profiled)] += _LARGE_VARIANCE
-        return self.integrated(level, variances)[1]
-
     def profiles(self, level: range) -> Iterator[ClusterSums]:
-        for k in level:
-            if k in self.components.profiled:
-                sums, totals = self.integrated([other for other in level if other != k], self.components.variances)
-                yield _binned(sums[k, k], sums[k, len(sums) :], totals, self.weights)
+        for direction, component in self.components.paths:
+            if direction[level].any():
+                sums, totals = self.integrated([k for k in level if k != component])
+                own = np.tensordot(direction, sums, 1) if component is None else sums[component]
+                yield _binned(direction @ own[: len(sums)], own[len(sums) :], totals, self.weights)
 
 
 def _binned(precisions: Floats, sums: Floats, totals: Floats, weights: Floats) -> ClusterSums:
@@ -148,7 +152,7 @@ def _binned(precisions: Floats, sums: Floats, totals: Floats, weights: Floats) -
     return ClusterSums(totals - between.sum(axis=0), counts[used], means, between)
 
 
-def least_squares(products: Floats) -> Floats:
+def _least_squares(products: Floats) -> Floats:
     """Regress the last column on the others, for each of a stack of matrices of products.
 
     A slight ridge serves a column that is constant within clusters, or that no row has weight on.
@@ -177,7 +181,7 @@ class VarianceProfile:
         products = (shares @ sums.between.reshape(-1, size**2)).reshape(-1, size, size)
         products += sums.within
         residual = np.ones((len(products), size))
-        residual[:, :-1] = -least_squares(products)
+        residual[:, :-1] = -_least_squares(products)
         squares = (products[:, -1] * residual).sum(axis=1)
         by_bin = ((residual @ sums.between) * residual).sum(axis=2).T
         expected = shares @ (sums.weights * precisions)
