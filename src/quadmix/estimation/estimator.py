@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from .charts import Chart
 from .conditioning import condition
 from .inflation import ZeroPart
 from .limits import Asymptote, InfiniteTheta, NoInflation
-from .optimiser import Summit
+from .optimiser import Ending, Summit
 from .placement import Placement
 from .progress import Progress
 from .restrictions import Restrictions
@@ -50,17 +49,6 @@ class Maximum:
     asymptotes: list[Asymptote]
     passes: int
     precision: float = 0.0  # the rows' information on a typical cluster's effects, over the prior's
-
-
-class Restart(NamedTuple):
-    """A further start, with the `radius` for `Estimator.maximise`.
-
-    If `must_be_proper`, what it leads to counts only if that is a proper maximum.
-    """
-
-    vector: Floats
-    radius: float | None
-    must_be_proper: bool = False
 
 
 class Estimator:
@@ -152,23 +140,19 @@ class Estimator:
         return Placement(self._chart({}), self.start, self.typical_sds).place(vector, wanted)
 
     def maximise(
-        self,
-        start: Floats,
-        held: Mapping[int, float],
-        progress: Progress,
-        near: bool = False,
-        radius: float | None = None,
+        self, start: Floats, held: Mapping[int, float], progress: Progress, near: bool = False
     ) -> Maximum:
-        """`near` says that the start is close to the maximum, and that only its height matters.
+        """`near` says that the start is close to the maximum, and that only its height matters."""
+        return self.run(*self.search_from(start, held, progress, near), near)
 
-        With a `radius`, the search keeps to the hill that the start's covariance belongs to: the
-        other parameters adjust to it first, and then the steps begin no longer than that.
-        """
+    def search_from(
+        self, start: Floats, held: Mapping[int, float], progress: Progress, near: bool = False
+    ) -> tuple[Search, Floats]:
+        """A search that is ready to run, and its first vector."""
         vector = start.copy()
         for limit in self.asymptotes(()):
             limit.retreat(vector)
-        vector = self.assign(vector, held)
-        chart, tally = self._chart(held), Tally(progress, self.settings.max_iterations)
+        vector, chart = self.assign(vector, held), self._chart(held)
         aim = Aim(
             self.accurate if self.calculus.integrator.quadratic else self.options,
             0.1 * min(self.settings.tol, 1e-3) * self.scale,
@@ -180,18 +164,19 @@ class Estimator:
             self.settings.workers,
             needs_information=not near,
         )
-        if radius is not None:
-            if not chart.restrictions.curved:
-                vector = Search(chart.without_factor(), aim, tally).approach(vector)
-            aim = replace(aim, radius=radius)
-        summit, chart = self._ascend(Search(chart, aim, tally), vector, near)
-        pinned = tuple(k for k in chart.restrictions.held if k not in held)
-        return Maximum(summit, chart, pinned, aim.asymptotes, tally.passes)
+        return Search(chart, aim, Tally(progress, self.settings.max_iterations)), vector
+
+    def run(self, search: Search, vector: Floats, near: bool = False) -> Maximum:
+        summit, chart = self._ascend(search, vector, near)
+        pinned = tuple(
+            k for k in chart.restrictions.held if k not in search.chart.restrictions.held
+        )
+        return Maximum(summit, chart, pinned, search.aim.asymptotes, search.tally.passes)
 
     def _ascend(self, search: Search, vector: Floats, near: bool) -> tuple[Summit, Chart]:
         """Run a search, and hold at its limit whatever the search was taking there."""
         summit, chart = search.run(vector, near), search.chart
-        if not (reached := search.limits_reached(summit)):
+        if summit.ending is Ending.ABANDONED or not (reached := search.limits_reached(summit)):
             return summit, chart
         at_limit, narrower = self._ascend(
             Search(self._chart(reached.held), search.aim, search.tally),

@@ -78,7 +78,9 @@ class ZeroPart:
         pivots[free] = dependent
         for k in np.flatnonzero(falls > 1e-2):
             base = coef - directions[:, 1]
-            return Face(base, directions[:, k] / falls[k], null.any(axis=1), pivots)
+            return Face(
+                base, directions[:, k] / falls[k], np.count_nonzero(null, axis=1) > 0, pivots
+            )
         return None
 
     def directions(self, held: Collection[int]) -> tuple[Floats, Floats]:

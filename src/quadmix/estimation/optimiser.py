@@ -23,6 +23,7 @@ class Ending(Enum):
     OUT_OF_STEPS = "it was still climbing at the last iteration allowed"
     STUCK = "no step raised the likelihood, although the gradient is not 0"
     RUNAWAY = "the random effects grow without bound"
+    ABANDONED = "it cannot lead to a new maximum"
     # After these two the search goes on, in another chart.
     NEAR_LIMIT = "a parameter is on its way to a limit"
     IN_VALLEY = "the triangular factor makes a narrow valley"

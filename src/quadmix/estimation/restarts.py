@@ -6,19 +6,26 @@ more than one way. Cheap screens choose the starts that are worth a search of th
 """
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from .._checks import Floats
+from ..likelihood.calculus import Point
+from .charts import Chart
 from .diagnosis import Diagnosis
-from .estimator import Estimator, Maximum, Restart
+from .estimator import Estimator, Maximum
 from .inflation import DEEP_LOGIT, FAR_DEPTH, ZeroPart
-from .optimiser import Ending
+from .optimiser import Ending, Quadratic
 from .progress import Progress
-from .search import ImpossibleStart
-from .variance_screen import VarianceScreen
+from .search import ImpossibleStart, Search
+from .variance_screen import Restart, VarianceScreen
 
+# A start with a smaller variance misses the top of its hill by less log-likelihood than this, plus
+# a share for each cluster. One with a larger variance may overshoot by any amount.
+_PLAUSIBLE_DROP, _PLAUSIBLE_SHARE = 30.0, 0.2
+_HOME = 0.3  # a search this near a known maximum, as a share of the gap, is going back there
 # With a smaller standard error, a zero logit is over 5 units of log-likelihood from its face.
 _UNCERTAIN_LOGIT = 0.3
 # The slope on a standardised covariate, and the level, that leave inflation only at its extreme.
@@ -29,31 +36,89 @@ def highest_maximum(
     estimator: Estimator, maximum: Maximum, held: Mapping[int, float], progress: Progress
 ) -> Maximum:
     """Return the highest of this maximum and those that the screens lead to."""
-    passes, margin = maximum.passes, 0.1 * min(estimator.settings.tol, 1e-3) * estimator.scale
-    screened = None
-    while maximum is not screened and maximum.summit.ending is Ending.CONVERGED:
-        screen = VarianceScreen(estimator, maximum, held)
-        maximum = screened = replace(maximum, precision=screen.precision)
-        restarts = list(screen.restarts())
+    searches, screened = _Searches(estimator, maximum, held, progress), None
+    while searches.best is not screened and searches.best.summit.ending is Ending.CONVERGED:
+        screen = VarianceScreen(estimator, searches.best, held)
+        screened = searches.best = replace(searches.best, precision=screen.precision)
+        plausible = [searches.try_variances(each, screened) for each in screen.restarts()]
+        for each in screen.other_shapes() if any(plausible) else ():
+            searches.try_variances(each, screened)
         for zeros in estimator.zero_parts:
-            restarts += _other_inflations(zeros, maximum, held)
-        for restart in restarts:
-            try:
-                found = estimator.maximise(restart.vector, held, progress, radius=restart.radius)
-            except ImpossibleStart:  # then no higher maximum is near it
-                continue
-            passes += found.passes
-            if found.summit.point.value > maximum.summit.point.value + margin and not (
-                restart.must_be_proper and Diagnosis(estimator, found).verdict().problem
-            ):
-                maximum = found
-    return replace(maximum, passes=passes)
+            for start, must_be_proper in _other_inflations(zeros, screened, held):
+                searches.try_start(start, must_be_proper)
+    return replace(searches.best, passes=searches.passes)
+
+
+class _Searches:
+    """The further searches of one fit, and the best maximum so far."""
+
+    def __init__(
+        self, estimator: Estimator, first: Maximum, held: Mapping[int, float], progress: Progress
+    ) -> None:
+        self.estimator, self.held, self.progress = estimator, held, progress
+        self.best, self.passes = first, first.passes
+
+    def try_variances(self, restart: Restart, known: Maximum) -> bool:
+        """Search from other variances than a known maximum's; return whether they were plausible.
+
+        The other parameters adjust to them first, so that the search stays on their hill.
+        """
+        estimator, height = self.estimator, self.best.summit.point.value
+        search, vector = estimator.search_from(restart.vector, self.held, self.progress)
+        chart, known_effects = (
+            search.chart,
+            known.chart.coefficients(known.summit.point.vector)[:, 1:],
+        )
+        lowest = (
+            height - _PLAUSIBLE_DROP * estimator.scale - _PLAUSIBLE_SHARE * estimator.total_weight
+        )
+
+        def is_too_low(_: Chart, point: Point, shape: Quadratic) -> bool:
+            return restart.shrinks and point.value + 2 * shape.decrement < lowest
+
+        def is_back(chart: Chart, point: Point, _: Quadratic) -> bool:
+            effects = chart.coefficients(point.vector)[:, 1:]
+            return _distance(effects, known_effects) < _HOME * restart.gap and point.value < height
+
+        adjusted: Floats | None = vector
+        with suppress(ImpossibleStart):  # then no higher maximum is near it
+            if not chart.restrictions.curved:
+                aim = replace(search.aim, is_futile=is_too_low)
+                adjusted = Search(chart.without_factor(), aim, search.tally).approach(vector)
+            if adjusted is not None:
+                radius = max(0.35 * restart.variance**0.5, 0.05)
+                aim = replace(search.aim, radius=radius, is_futile=is_back)
+                self._keep_if_higher(estimator.run(Search(chart, aim, search.tally), adjusted))
+        self.passes += search.tally.passes
+        return adjusted is not None
+
+    def try_start(self, start: Floats, must_be_proper: bool) -> None:
+        with suppress(ImpossibleStart):
+            found = self.estimator.maximise(start, self.held, self.progress)
+            self.passes += found.passes
+            self._keep_if_higher(found, must_be_proper)
+
+    def _keep_if_higher(self, found: Maximum, must_be_proper: bool = False) -> None:
+        margin = 0.1 * min(self.estimator.settings.tol, 1e-3) * self.estimator.scale
+        if found.summit.point.value > self.best.summit.point.value + margin and not (
+            must_be_proper and Diagnosis(self.estimator, found).verdict().problem
+        ):
+            self.best = found
+
+
+def _distance(first: Floats, second: Floats) -> float:
+    """Between two factors of a covariance, once one is turned to match the other."""
+    overlap = np.linalg.svd(first.T @ second, compute_uv=False).sum()
+    return float(np.sqrt(max(np.square(first).sum() + np.square(second).sum() - 2 * overlap, 0)))
 
 
 def _other_inflations(
     zeros: ZeroPart, maximum: Maximum, held: Mapping[int, float]
-) -> Iterator[Restart]:
-    """Take inflation from each level that may lack it, and give it to each that does lack it."""
+) -> Iterator[tuple[Floats, bool]]:
+    """Take inflation from each level that may lack it, and give it to each that does lack it.
+
+    Yield each start, and whether only a proper maximum from there is to count.
+    """
     vector, shape = maximum.summit.point.vector, maximum.summit.shape
     root = (maximum.chart.basis @ shape.axes / np.sqrt(shape.firm_curvatures))[zeros.entries]
     coef, (levels, covariates) = vector[zeros.entries], zeros.directions(held)
@@ -64,10 +129,10 @@ def _other_inflations(
     if not doubtful.any():
         return
 
-    def restart(new_coef: Floats, must_be_proper: bool = False) -> Restart:
+    def restart(new_coef: Floats, must_be_proper: bool = False) -> tuple[Floats, bool]:
         start = vector.copy()
         start[zeros.entries] = new_coef
-        return Restart(start, None, must_be_proper)
+        return start, must_be_proper
 
     targets = np.where(absent, 0.0, -FAR_DEPTH)
     for k in np.flatnonzero(doubtful):

@@ -1,5 +1,6 @@
 """One search for a maximum: cheap rules first, then the rule asked for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +18,7 @@ _LOUIS_TOLERANCE = 2e-3  # in the information, so half of it in a standard error
 _INFORMATION_ERROR = 1e3  # on its faintest axis, as a multiple of the value's quadrature error
 _ROUGH_ORDERS = {1: 7, 2: 5, 3: 5, 4: 5, 5: 3, 6: 3}  # by effects; with more, none pays
 _LEAST_LOUIS_ORDER = 5
-_INTERRUPTIONS = (Ending.RUNAWAY, Ending.NEAR_LIMIT, Ending.IN_VALLEY)
+_INTERRUPTIONS = (Ending.RUNAWAY, Ending.NEAR_LIMIT, Ending.IN_VALLEY, Ending.ABANDONED)
 _NARROW = 0.1  # a move that changes the model by a smaller share lies along a valley
 
 
@@ -38,6 +39,7 @@ class Aim:
     needs_information: bool  # for standard errors, and not only for steps
     minds_limits: bool = True
     radius: float = 2.0  # of the first trust region
+    is_futile: Callable[[Chart, Point, Quadratic], bool] | None = None  # which abandons the search
 
 
 @dataclass
@@ -71,11 +73,12 @@ class Search:
         vector = detour._next_vector(detour._by_stages(vector, True))
         return self._by_stages(self.chart.adopt(square, vector), True)
 
-    def approach(self, vector: Floats) -> Floats:
-        """Return a vector within about a standard error of the maximum, by the cheap rule."""
+    def approach(self, vector: Floats) -> Floats | None:
+        """Climb to within about a standard error by the cheap rule; None if that is futile."""
         order = _ROUGH_ORDERS.get(len(self.calculus.layout.schema.effects), 3)
         rough = self._by_louis(Options(order, True, None, mode_tolerance=1e-3))
-        return self._next_vector(self._climb(rough, vector, 12, self.aim.scale))
+        summit = self._climb(rough, vector, 12, self.aim.scale)
+        return None if self._is_futile(summit.point, summit.shape) else self._next_vector(summit)
 
     def _by_stages(self, vector: Floats, near: bool) -> Summit:
         options = self.aim.options
@@ -87,6 +90,8 @@ class Search:
             # From near by, a low order needs only this rule's information, for its secants.
             rough = self._by_louis(Options(rough_order, True, None, mode_tolerance=1e-3))
             summit = self._climb(rough, vector, 0 if near else 12, 30 * self.aim.scale)
+            if summit.ending is Ending.ABANDONED:
+                return summit
             vector = vector if near else self._next_vector(summit)
         if options.order is None:
             return self._sharpened(self._climb(self._by_louis(options), vector))
@@ -154,12 +159,17 @@ class Search:
     def _interrupt(self, point: Point, shape: Quadratic, steps: int) -> Ending | None:
         if steps and self.chart.spread(point.vector) > self.aim.ceiling:
             return Ending.RUNAWAY
+        if self._is_futile(point, shape):
+            return Ending.ABANDONED
         if self._pin(point.vector, shape):
             return Ending.NEAR_LIMIT
         slow = self.minds_valleys and steps >= 3
         if slow and self.chart.least_real_share(point.vector) < _NARROW:
             return Ending.IN_VALLEY
         return None
+
+    def _is_futile(self, point: Point, shape: Quadratic) -> bool:
+        return self.aim.is_futile is not None and self.aim.is_futile(self.chart, point, shape)
 
     def _pin(self, vector: Floats, shape: Quadratic | None) -> Pinned | None:
         """Go to every limit that draws the search; without a shape, to every one that is near."""

@@ -5,6 +5,7 @@ maximum that ratio falls steadily. A stretch over which it rises, or hardly fall
 """
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
@@ -13,14 +14,27 @@ from .._checks import Floats
 from ..likelihood.parameters import effect_matrix
 from ..quadrature.covariance import upper_factor
 from .conditioning import triangular_root
-from .estimator import Estimator, Maximum, Restart
+from .estimator import Estimator, Maximum
 from .working_model import ClusterSums, Components, Path, VarianceProfile, cluster_sums
 
 # These allow for the error of the working model, which is largest for binary rows. With them,
 # benchmarks/simulation.py finds no lower maximum.
 _SLOW_FALL = 0.25  # as a share of the fall among clusters of one size
 _NEAR_ONE, _NEAR_ONE_IF_SCALED = np.log(4), np.log(2)
+_CLEAR_RISE = np.log(1.3)
 _LONGEST_STEP = 4.0  # in the linear predictor; further than this the working model is no guide
+
+
+class Restart(NamedTuple):
+    """A start, the variance that is new in it, and whether that is below the maximum's.
+
+    `gap` is how far in SD the maximum is from the nearest variance that may be on another hill.
+    """
+
+    vector: Floats
+    variance: float
+    shrinks: bool
+    gap: float
 
 
 class VarianceScreen:
@@ -66,7 +80,8 @@ class VarianceScreen:
 
         They are taken on the effects' orthonormal `columns`, so no unit or origin matters.
         """
-        factor, paths = self.flat.factor(self.vector), []
+        factor = self.flat.factor(self.vector)
+        paths: list[Path] = []
         (axes, from_modes), variances = np.zeros((2, *factor.shape)), np.zeros(len(factor))
         for whole in sorted(self.flat.schema.blocks):
             if not (block := [k for k in whole if k not in absent]):
@@ -103,22 +118,25 @@ class VarianceScreen:
         return 0.0 if path.component is None else float(self.variances[path.component])
 
     def restarts(self) -> Iterator[Restart]:
-        rows, doubtful = self.estimator.sample.census.sample_size, False
+        rows = self.estimator.sample.census.sample_size
         for path, sums in zip(self.paths, self.sums, strict=True):
-            profile = VarianceProfile(sums, self._fitted(path), rows)
-            for place in _other_hills(profile, self._fitted(path), bool(self.flat.dispersions)):
-                variance, doubtful = profile.variances[place], True
+            fitted, others = self._fitted(path), self.variances.copy()
+            if path.component is not None:
+                others[path.component] = 0
+            profile = VarianceProfile(sums, fitted, rows)
+            hills = list(_other_hills(profile, fitted, bool(self.flat.dispersions)))
+            gaps = (abs(profile.variances[edge] ** 0.5 - fitted**0.5) for _, edge in hills)
+            gap = min(gaps, default=0.0)
+            for place, _ in hills:
+                variance = profile.variances[place] * (place > 0)  # the first place stands for 0
+                shrinks = bool(variance < fitted)
                 if self.flat.dispersions:
                     variance *= profile.scales[place]
-                # The first place stands for a variance of 0.
-                change = (variance if place else 0.0) - self._fitted(path)
-                moved = np.diag(self.variances) + change * np.outer(path.direction, path.direction)
-                yield self._restart(moved, variance, profile.steps[place])
-        if doubtful and len(self.paths) > 1:
-            yield from self._other_shapes()
+                vector = self._vector(others, path.direction, variance, profile.steps[place])
+                yield Restart(vector, variance, shrinks, gap)
 
-    def _other_shapes(self) -> Iterator[Restart]:
-        """Such data may also have maxima at which the effects vary in quite another direction."""
+    def other_shapes(self) -> Iterator[Restart]:
+        """Starts at which the effects vary in quite another direction, which no path reaches."""
         moving = [path.component for path in self.paths if path.component is not None]
         pair = sorted(moving, key=lambda k: -self.variances[k])[:2]
         if len(pair) < 2:
@@ -129,20 +147,21 @@ class VarianceScreen:
         may_correlate = any(set(pair) <= set(block) for block in self.flat.schema.blocks)
         for angle in np.radians([45, 90, 135] if may_correlate else [90]):
             direction = np.cos(angle) * units[0] + np.sin(angle) * units[1]
-            turned = np.diag(others) + variance * np.outer(direction, direction)
-            yield self._restart(turned, variance, np.zeros(len(self.free)))
+            vector = self._vector(others, direction, variance, np.zeros(len(self.free)))
+            yield Restart(vector, variance, False, 0.75 * variance**0.5)
 
-    def _restart(self, covariance: Floats, moved_variance: float, step: Floats) -> Restart:
-        """From a covariance of the components, and a step of the coefficients."""
+    def _vector(self, others: Floats, direction: Floats, variance: float, step: Floats) -> Floats:
+        """With a variance added to the components' `others`, and a step of the coefficients."""
         vector, step = self.vector.copy(), step / self.sizes
         vector[self.free] += step / max(np.linalg.norm(self.moves @ step) / _LONGEST_STEP, 1)
-        factor = upper_factor(self.axes @ covariance @ self.axes.T)
-        radius = max(0.35 * np.sqrt(moved_variance), 0.05)
-        return Restart(self.flat.with_factor(vector, factor), radius)
+        root = self.axes @ np.column_stack([np.diag(others**0.5), direction * variance**0.5])
+        return self.flat.with_factor(vector, upper_factor(root @ root.T))
 
 
-def _other_hills(profile: VarianceProfile, fitted: float, scaled: bool) -> Iterator[int]:
-    """Yield a place on the grid for each stretch that may have a maximum other than the fit's.
+def _other_hills(
+    profile: VarianceProfile, fitted: float, scaled: bool
+) -> Iterator[tuple[int, int]]:
+    """Yield each stretch of the grid that may have another maximum: its best place and near end.
 
     `scaled` says that the rows have a dispersion, which can take up what the effects leave.
     """
@@ -158,10 +177,13 @@ def _other_hills(profile: VarianceProfile, fitted: float, scaled: bool) -> Itera
         return
     edges = np.flatnonzero(np.diff(doubtful, prepend=False, append=False)).tolist()
     here = int(np.searchsorted(profile.variances, fitted))
+    # Far above the fit the working model can overshoot a hill, so also start where that begins.
+    for place in np.flatnonzero(doubtful & (sides < 0) & (logs[1:] > _CLEAR_RISE))[:1].tolist():
+        yield place + 1, place
     for first, last in zip([0, *edges[1::2]], [*edges[::2], len(logs) - 1], strict=True):
         # The likeliest place is where the ratio is nearest to 1, but not on the stretch's edge.
         best = first + int(abs(logs[first : last + 1]).argmin())
         if first >= max(here, 1):
-            yield min(max(best, first + 1), last)
+            yield min(max(best, first + 1), last), first
         elif last < here:
-            yield max(min(best, last - 1), first)
+            yield max(min(best, last - 1), first), last

@@ -142,7 +142,7 @@ def _binned(precisions: Floats, sums: Floats, totals: Floats, weights: Floats) -
     precisions = np.maximum(precisions, _LEAST_PRECISION)
     bins = np.frexp(precisions)[1].astype(np.int16)  # a factor of 2 wide
     bins -= bins.min()
-    counts = np.bincount(bins, weights)
+    counts: Any = np.bincount(bins, weights)
     used = counts.nonzero()[0]
     scaled = (sums * np.sqrt(weights / precisions)).take(bins.argsort(kind="stable"), axis=1)
     edges = [0, *np.bincount(bins).cumsum().tolist()]
@@ -159,16 +159,15 @@ def _least_squares(products: Floats) -> Floats:
     """
     ridge = np.eye(products.shape[1] - 1)
     normal = products[:, :-1, :-1] * (1 + 1e-13 * ridge) + 1e-12 * ridge
-    solution: Floats = np.linalg.solve(normal, products[:, :-1, -1:])[..., 0]
-    return solution
+    return np.asarray(np.linalg.solve(normal, products[:, :-1, -1:])[..., 0], dtype=np.float64)
 
 
 class VarianceProfile:
     """The working model on a grid of variances, each twice the one before.
 
     `steps` are the changes of the coefficients there. `ratios` are the clusters' squared scores
-    over what the variance leads one to expect, so the profile rises where they are above 1. `scales`
-    are what the variances of the rows and of the effects would then be multiplied by, if they may.
+    over their `expected` sum, so the profile rises where they are above 1. If the rows' variance
+    is free, it and that of the effects would be multiplied by `scales`.
     """
 
     def __init__(self, sums: ClusterSums, fitted: float, rows: float) -> None:

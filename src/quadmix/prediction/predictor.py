@@ -79,7 +79,7 @@ class Predictor:
             first = self.parts[name, "dispersion"]
         multipliers, log_scales = own.family.weighted(weights)
         if log_scales is not None:
-            first = first + log_scales
+            first = self.parts[name, "dispersion"] + log_scales
         kernel = own.family.kernel
         return make_block(kernel, linear, y, linear.sizes, starts, first, second, multipliers)
 
