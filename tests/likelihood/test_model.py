@@ -26,9 +26,11 @@ def test_posterior_against_brute_force(family, link, effects):
         np.testing.assert_allclose(
             found.cov[cluster], np.cov(b.T, aweights=weights, ddof=0), atol=1e-7
         )
-        mode = optimize.minimize(
-            lambda v, f=conditional: v @ v / 2 - f(v), u[logs.argmax()], tol=1e-9
-        ).x
+
+        def gradient(v, f=conditional):
+            return v - oracles.differences(f, v, 1e-3)
+
+        mode = optimize.root(gradient, u[logs.argmax()], tol=1e-10).x
         np.testing.assert_allclose(found.mode[cluster], factor @ mode, atol=1e-6)
 
 

@@ -4,6 +4,7 @@ Along a path of variances the likelihood rises while the working model's ratio i
 maximum that ratio falls steadily. A stretch over which it rises, or hardly falls, may part two.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -82,20 +83,23 @@ class VarianceScreen:
         """
         factor = self.flat.factor(self.vector)
         paths: list[Path] = []
-        (axes, from_modes), variances = np.zeros((2, *factor.shape)), np.zeros(len(factor))
+        (axes, from_modes), units = np.zeros((2, *factor.shape)), np.eye(len(factor))
         for whole in sorted(self.flat.schema.blocks):
-            if not (block := [k for k in whole if k not in absent]):
-                continue
-            square, units = np.ix_(block, block), np.eye(len(factor))[block]
-            root = triangular_root(columns[:, block], np.zeros(len(block)))
-            left, sds, right = np.linalg.svd(root @ factor[square])
-            axes[square], from_modes[square] = dtrtri(root)[0] @ left, sds[:, None] * right
-            variances[block] = sds**2
-            if any(self.estimator.quantities.sd_index(k) not in self.held for k in block):
-                paths += map(Path, units, block)
+            block = [k for k in whole if k not in absent]
+            free = any(self.estimator.quantities.sd_index(k) not in self.held for k in block)
+            paths += [Path(units[k], k) for k in block if free]
+            if len(block) == 1:  # which needs no decomposition, and a small fit would feel one
+                k = block[0]
+                length = math.sqrt(columns[:, k] @ columns[:, k])
+                axes[k, k], from_modes[k, k] = 1 / length, length * factor[k, k]
+            elif block:
+                square = np.ix_(block, block)
+                root = triangular_root(columns[:, block], np.zeros(len(block)))
+                left, sds, right = np.linalg.svd(root @ factor[square])
+                axes[square], from_modes[square] = dtrtri(root)[0] @ left, sds[:, None] * right
                 # The first effect is usually the intercept, which lets slopes within clusters show.
-                paths += [Path(left[0] @ units, None)] * (len(block) > 1)
-        return axes, variances, from_modes, paths
+                paths += [Path(left[0] @ units[block], None)] * free
+        return axes, np.square(from_modes).sum(axis=1), from_modes, paths
 
     def _free_coefficients(self) -> tuple[list[int], Floats]:
         """Their entries of the vector, and how each combines the design columns."""

@@ -147,7 +147,8 @@ class Pass:
 
 def mirrored(upper: Floats) -> Floats:
     """Symmetric matrices from their upper triangles."""
-    return np.triu(upper) + np.swapaxes(np.triu(upper, 1), -1, -2)
+    places = np.arange(upper.shape[-1])
+    return np.where(places[:, None] <= places, upper, upper.swapaxes(-1, -2))
 
 
 def weighted_total(by_cluster: Floats, weights: Floats | None) -> float:
