@@ -252,7 +252,7 @@ def differences(function, point, step):
 def prepared(data, **model_options):
     """The Model and Parameters for some arguments of marginal_loglik."""
     fields = {name: data.get(name) for name in ("cov", "dispersion", "thresholds")}
-    options = {name: data.get(name) for name in ("family", "link", "trials")}
+    options = {name: data.get(name) for name in ("family", "link", "trials", "weights")}
     if "thresholds" in data:
         options["categories"] = len(data["thresholds"]) + 1
     if "zero_probability" in data:

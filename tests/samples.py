@@ -1,5 +1,7 @@
 """Small seeded data sets for the tests of fitting, and a fit on one thread."""
 
+from unittest import mock
+
 import numpy as np
 import oracles
 import pandas as pd
@@ -15,6 +17,11 @@ CORRELATION = "cor[Intercept, time]"
 
 def fit(formula, data, family, **options):
     return qm.fit(formula, data, family=family, **{"workers": 1, **options})
+
+
+def first_search_only():
+    """A context in which a fit ends at the first maximum that it finds."""
+    return mock.patch("quadmix.estimation.fitting.highest_maximum", lambda _, first, *rest: first)
 
 
 def fit_case(name, **options):

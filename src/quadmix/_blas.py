@@ -7,43 +7,64 @@ the results. They also spin between calls, on cores that `workers` does not allo
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
-from threadpoolctl import ThreadpoolController
-
-# The limit belongs to the process, so the first caller sets it and the last one lifts it.
-_lock, _limit, _callers = threading.Lock(), ExitStack(), 0
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 
 @cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries() -> tuple[ThreadpoolController, ThreadpoolController]:
+    """Those with one pool for the process, as in NumPy's wheels, and those with one per thread."""
+    found = ThreadpoolController().select(user_api="blas")
+    shared = found.select(internal_api="openblas").select(threading_layer=["pthreads", "windows"])
+    return shared, found.select(internal_api="mkl", threading_layer="openmp")
+
+
+class _SharedLimit:
+    """The first caller sets it and the last one lifts it, and these may be different threads."""
+
+    def __init__(self) -> None:
+        self.lock, self.callers = threading.Lock(), 0
+        self.limiter: Any = None
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.callers:
+                self.limiter = _libraries()[0].limit(limits=1)
+                # Until then threadpoolctl would ignore every other thread.
+                OpenBLASController.clear_controlling_thread()
+            self.callers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.callers -= 1
+            if not self.callers:
+                self.lift()
+
+    def lift(self) -> None:
+        self.limiter.restore_original_limits()
+        OpenBLASController.clear_controlling_thread()
+
+
+_shared_limit = _SharedLimit()
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """A context, or a decorator, that any number of threads may be inside at once."""
-    global _callers
-    with _lock:
-        if not _callers:
-            _limit.enter_context(_libraries().limit(limits=1))
-        _callers += 1
-    try:
+    with _shared_limit, _libraries()[1].limit(limits=1):
         yield
-    finally:
-        with _lock:
-            _callers -= 1
-            if not _callers:
-                _limit.close()
 
 
-def _forget_callers() -> None:
+def _start_afresh() -> None:
     """The parent's other threads are gone in the child of a fork, and one may hold the lock."""
-    global _lock, _callers
-    _lock, _callers = threading.Lock(), 0
-    _limit.close()
+    global _shared_limit
+    if _shared_limit.callers:
+        _shared_limit.lift()
+    _shared_limit = _SharedLimit()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_callers)
+    os.register_at_fork(after_in_child=_start_afresh)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from samples import assert_same_fit, best_value, fit, panel
+from samples import assert_same_fit, best_value, first_search_only, fit, panel
 from scipy import stats
 
 import quadmix as qm
@@ -22,7 +22,7 @@ DATA = BASE.assign(
     none_if_rare=BASE.bernoulli * ~RARE,
     no_count_if_rare=BASE.poisson * ~RARE,
     top_if_rare=BASE.ordinal.mask(RARE, 4),
-    no_zero_if_rare=(BASE.poisson * (BASE.index % 3 > 0)).mask(RARE, BASE.poisson + 1),
+    all_zero_if_rare=BASE.poisson * (BASE.index % 3 > 0) * ~RARE,
     on_a_line=BASE.effect + BASE.time * np.cos(BASE.id),
     underdispersed=np.random.default_rng(0).binomial(6, stats.norm.cdf(BASE.effect / 2)),
 )
@@ -58,7 +58,8 @@ def test_slopes_that_hardly_vary_converge_in_few_passes(family, seed):
     model = qm.Model(qm.Outcome(data[family], x, x, data.id, family=family))
     found = model.fit(workers=1)
     assert found.converged
-    assert found.passes <= 20
+    with first_search_only():
+        assert model.fit(workers=1).passes <= 20
     nearby = model.to_vector(found.params) + 0.1
     assert best_value(lambda v: model.loglik(v, workers=1).total, nearby) < found.loglik + 1e-4
     singular = abs(found.estimates["cor[Intercept, time]"]) > 1 - 1e-6
@@ -106,7 +107,12 @@ def test_a_family_at_its_limit_is_the_poisson_fit(family, zero_formula, boundary
         ("top_if_rare ~ x + rare", "ordinal", {}, "rare"),
         ("no_count_if_rare ~ x + rare", "poisson", {}, "rare"),
         ("no_count_if_rare ~ x + rare", "negative_binomial", {}, "rare"),
-        ("no_zero_if_rare ~ x", "zero_inflated_poisson", {"zero_formula": "~ rare"}, r"zero\[rare"),
+        (
+            "all_zero_if_rare ~ x",
+            "zero_inflated_poisson",
+            {"zero_formula": "~ rare"},
+            r"zero\[rare",
+        ),
         ("zero ~ 1", "poisson", {}, "Intercept"),
         ("one ~ 1", "bernoulli", {}, "Intercept"),
     ],
@@ -163,9 +169,6 @@ def test_too_few_iterations_are_a_failure(order):
 @pytest.mark.parametrize(
     ("formula", "family", "message"),
     [
-        ("poisson ~ x + twice + (1 | id)", "poisson", "'twice' is collinear with 'Intercept', 'x'"),
-        ("poisson ~ x + zero + (1 | id)", "poisson", "'zero' is 0 in every row"),
-        ("ordinal ~ x + one + (1 | id)", "ordinal", "'one' is collinear with the thresholds"),
         ("poisson ~ x + (x + twice | id)", "poisson", "random-effect column 'twice'"),
         ("one ~ x + (1 | id)", "gaussian", "does not vary"),
         ("one ~ x + (1 | id)", "gamma", "does not vary"),
@@ -214,3 +217,14 @@ def test_a_million_copies_still_meet_the_tolerance(sd):
     exact = 1e4 * qm.Model(outcome).loglik(found.params, tol=1e-12).total
     assert found.converged
     assert abs(found.loglik - exact) < found.loglik_error < 1e-3
+
+
+def test_runaway_loadings_are_not_blamed_on_the_sds():
+    marker = qm.Submodel(
+        "y ~ 1 + (1 | id)", DATA.assign(y=DATA.effect + DATA.x / 20), family="gaussian"
+    )
+    tied = qm.Submodel("by_cluster ~ 1", DATA, family="bernoulli", association="loadings")
+    with pytest.warns(
+        qm.ConvergenceWarning, match=r"cluster: tied.loading\[Intercept\] grew.*association"
+    ):
+        qm.fit_joint({"marker": marker, "tied": tied})

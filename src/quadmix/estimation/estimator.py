@@ -153,9 +153,11 @@ class Estimator:
         for limit in self.asymptotes(()):
             limit.retreat(vector)
         vector, chart = self.assign(vector, held), self._chart(held)
+        # With few clusters a share of a standard error is a long way, over which curvatures change.
+        few = min(self.total_weight / self.scale / 50, 1)
         aim = Aim(
             self.accurate if self.calculus.integrator.quadratic else self.options,
-            0.1 * min(self.settings.tol, 1e-3) * self.scale,
+            0.1 * min(self.settings.tol, 1e-3 * few) * self.scale,
             self.settings.tol * self.scale,
             self.scale,
             max(_CEILING, 2 * chart.spread(vector)),

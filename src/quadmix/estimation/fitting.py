@@ -19,7 +19,11 @@ from .optimiser import Ending
 from .progress import Progress
 from .quantities import Quantities
 from .record import Record
-from .replication import require_clusters_for_sandwich, require_enough_clusters
+from .replication import (
+    require_clusters_for_sandwich,
+    require_enough_clusters,
+    require_weighted_rows,
+)
 from .restarts import highest_maximum
 from .restrictions import Restrictions
 from .samples import LocalSample, Sample
@@ -79,6 +83,7 @@ def estimate(
         quantities, quantities.checked({} if fixed is None else fixed, "fixed")
     )
     require_enough_clusters(sample, restrictions)
+    require_weighted_rows(sample)
     estimator = Estimator(sample, settings, restrictions)
     dropped = {quantities.index[name]: 0.0 for name in estimator.aliased}
     if dropped:

@@ -108,6 +108,12 @@ class Matching:
         )
         lengths = np.maximum(np.linalg.norm(other, axis=1), 1e-300)
         weights = np.linalg.lstsq(totals.T / lengths, own_totals.T)[0] / lengths[:, None]
+        # Few sets leave the weights open, and then a single column that fits is the likely one.
+        products, squares = totals @ own_totals.T, np.square(totals).sum(axis=1)
+        alike = products**2 > (1 - 1e-14) * np.outer(squares, np.square(own_totals).sum(axis=1))
+        for column, target in np.argwhere(alike & (alike.sum(axis=0) == 1)):
+            weights[:, target] = 0
+            weights[column, target] = products[column, target] / squares[column]
         # Sums over a set can agree by chance, so the lengths of the columns must agree too.
         sizes = np.linalg.norm(own, axis=1)
         misses = np.linalg.norm(weights.T @ totals - own_totals, axis=1)

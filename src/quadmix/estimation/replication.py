@@ -1,6 +1,6 @@
 """Refuse designs with too few clusters, or too few rows in them, to show what is asked."""
 
-from ..likelihood.likelihood import Likelihood
+from ..likelihood.likelihood import Likelihood, require_some_weight
 from ..likelihood.nested import NestedIntegrator
 from .restrictions import Restrictions
 from .samples import Sample
@@ -35,6 +35,18 @@ def require_clusters_for_sandwich(sample: Sample, held: Restrictions) -> None:
             f"sandwich standard errors need more clusters than the {held.count} parameters, and "
             f"there are {clusters}; use se='information' without sampling weights"
         )
+
+
+def require_weighted_rows(sample: Sample) -> None:
+    for name, outcome in sample.layout.schema.outcomes.items():
+        if outcome.has_row_weights:
+            require_some_weight(max(sample.each(_largest_weight, name=name)))
+
+
+def _largest_weight(part: Likelihood, name: str) -> float:
+    weights = part._layout.outcomes[name].weights
+    assert weights is not None
+    return float(weights.max())
 
 
 def _single_choices(part: Likelihood) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from .._blas import one_blas_thread
 from ..estimation.estimator import Settings
 from ..estimation.fitting import estimate, warn_if_failed
 from .columns import Table
@@ -13,6 +14,7 @@ from .submodels import Assembly
 from .weights import Weights
 
 
+@one_blas_thread()
 def fit_submodels(
     submodels: Mapping[str, Submodel],
     weights: Weights | None,

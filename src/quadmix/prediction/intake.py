@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._blas import one_blas_thread
 from .._checks import Booleans, Floats, one_of
 from ..estimation.aliasing import Aliased
 from ..likelihood.schema import OutcomeSchema
@@ -50,9 +51,10 @@ class Request:
             answers = function(self.asker(cohort, cohort.new[0]))
         else:
             pieces, rows = [], []
-            for part in cohort.split(most_rows):
-                pieces.append(function(self.asker(part, part.new[0])))
-                rows.append(part.new[0].sources)
+            with one_blas_thread():
+                for part in cohort.split(most_rows):
+                    pieces.append(function(self.asker(part, part.new[0])))
+                    rows.append(part.new[0].sources)
             answers = np.concatenate(pieces)[np.argsort(np.concatenate(rows), kind="stable")]
         if self.over is not None:
             answers[self.over] = 0
