@@ -168,10 +168,11 @@ class Diagnosis:
 
     def _at_limits(self, loose: list[int]) -> tuple[int, ...]:
         """The quantities that are pinned at a limit, or are loose because they are close to one."""
-        suspects, found = {*self.pinned, *loose}, list(self.pinned)
-        for limit in self.asymptotes if suspects else ():
-            if suspects & set(entries := limit.open_entries(self.vector)):
-                found += entries
+        found = list(self.pinned)
+        for suspects, pinned in ((set(self.pinned), True), (set(loose), False)):
+            for limit in self.asymptotes if suspects else ():
+                if suspects & set(entries := limit.open_entries(self.vector, pinned)):
+                    found += entries
         return tuple(sorted(set(found)))
 
     def _moved_by(self, move: Floats) -> list[int]:

@@ -1,6 +1,6 @@
 """A model made ready for fitting, and the searches that lead to its maximum."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -64,7 +64,7 @@ class Estimator:
         self.metric, transform = np.zeros((2, layout.columns, layout.columns))
         for name, outcome in layout.outcomes.items():
             own, first = conditioned[name], layout.first_columns[name]
-            guesses[name] = guess(sample, name, own)
+            guesses[name] = guess(sample, name, own, held_names)
             block = slice(first, first + outcome.spans[-1])
             self.metric[block, block] = own.root
             self.metric[first : first + outcome.spans[1]] /= guesses[name].unit
@@ -120,7 +120,7 @@ class Estimator:
         )
         return float(abs(value - loglik) + error)
 
-    def asymptotes(self, held: Collection[int]) -> list[Asymptote]:
+    def _asymptotes(self, held: Mapping[int, float]) -> list[Asymptote]:
         """The infinite limits that a search can reach while these quantities are held."""
         quantities = self.quantities
         thetas = (k for k in quantities.vector.dispersions if quantities.all[k].label == "theta")
@@ -149,10 +149,12 @@ class Estimator:
         self, start: Floats, held: Mapping[int, float], progress: Progress, near: bool = False
     ) -> tuple[Search, Floats]:
         """A search that is ready to run, and its first vector."""
-        vector = start.copy()
-        for limit in self.asymptotes(()):
-            limit.retreat(vector)
+        vector, asymptotes = start.copy(), self._asymptotes(held)
+        for zeros in self.zero_parts:
+            NoInflation(zeros, held).make_way(vector)
         vector, chart = self.assign(vector, held), self._chart(held)
+        for limit in asymptotes:
+            limit.retreat(vector)
         # With few clusters a share of a standard error is a long way, over which curvatures change.
         few = min(self.total_weight / self.scale / 50, 1)
         aim = Aim(
@@ -162,7 +164,7 @@ class Estimator:
             self.scale,
             max(_CEILING, 2 * chart.spread(vector)),
             self.typical_sds,
-            self.asymptotes(held),
+            asymptotes,
             self.settings.workers,
             needs_information=not near,
         )

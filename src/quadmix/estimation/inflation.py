@@ -23,7 +23,7 @@ _ROUNDING = 1e-6
 
 
 class Face(NamedTuple):
-    """Coefficients `base + depth * direction` give its rows zero logits of about -depth or less.
+    """Coefficients `base + depth * direction` give its rows zero logits of -depth or less.
 
     The other rows' logits do not depend on the depth. `open` marks the coefficients that these
     rows leave undetermined, and holding those in `pivots` is enough to determine the rest.
@@ -62,24 +62,28 @@ class ZeroPart:
         sizes = np.sqrt(np.square(others).sum(axis=0) + products.diagonal()[free])
         root = triangular_root(others, 100 * sizes)
         dependent = root.diagonal() == 0
+        null = np.zeros((len(coef), len(dependent)))
+        null[free] = np.linalg.inv(root + np.diag(dependent))
+        squares = ((products @ null) * null).sum(axis=0)
+        dependent &= squares > 1e-14 * sizes**2  # an aliased column moves no row at all
         if not dependent.any():
             return None
-        null = np.zeros((len(coef), np.count_nonzero(dependent)))
-        null[free] = np.linalg.inv(root + np.diag(dependent))[:, dependent]
-        null[free] /= np.sqrt(np.einsum("jk,jl,lk->k", null, products, null))
+        null = null[:, dependent] / np.sqrt(squares[dependent])
         null[free] *= abs(null[free]) * sizes[:, None] > _ROUNDING
 
         # Least squares gives the direction that lowers the rows most evenly, and their own.
         targets = null.T @ np.column_stack([-sums, products @ coef])
         directions = null @ np.linalg.lstsq(null.T @ products @ null, targets)[0]
-        found = self.sample.each(_least_falls, null=null, directions=directions, **selection)
-        falls = np.min(found, axis=0)
+        base = coef - directions[:, 1]
+        combinations = np.column_stack([directions, base])
+        found = self.sample.each(_highest, null=null, combinations=combinations, **selection)
+        *rises, top = np.max(found, axis=0)
         pivots = np.zeros(len(coef), dtype=bool)
         pivots[free] = dependent
-        for k in np.flatnonzero(falls > 1e-2):
-            base = coef - directions[:, 1]
+        for k in np.flatnonzero(np.less(rises, -1e-2)):
+            direction = directions[:, k] / -rises[k]
             return Face(
-                base, directions[:, k] / falls[k], np.count_nonzero(null, axis=1) > 0, pivots
+                base + top * direction, direction, np.count_nonzero(null, axis=1) > 0, pivots
             )
         return None
 
@@ -159,15 +163,20 @@ def _split_sums(
     )
 
 
-def _least_falls(
-    part: Likelihood, name: str, coef: Floats, step: Floats | None, null: Floats, directions: Floats
+def _highest(
+    part: Likelihood,
+    name: str,
+    coef: Floats,
+    step: Floats | None,
+    null: Floats,
+    combinations: Floats,
 ) -> Floats:
-    """The least by which each direction lowers a row that can be moved."""
+    """The largest value of each combination of the columns, in the rows that can be moved."""
     columns = _columns(part, name)
     own = columns[:, _vanishing(columns, coef, step)]
     movable = (abs(null.T @ own) > _ROUNDING * (abs(null.T) @ abs(own))).any(axis=0)
-    falls: Floats = (-directions.T @ own[:, movable]).min(axis=1, initial=np.inf)
-    return falls
+    highest: Floats = (combinations.T @ own[:, movable]).max(axis=1, initial=-np.inf)
+    return highest
 
 
 def _products_and_range(part: Likelihood, name: str) -> tuple[Floats, Floats, Floats]:

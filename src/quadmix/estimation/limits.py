@@ -4,7 +4,7 @@ A search asks each limit whether it is being drawn there. The limit then answers
 the vector at the limit, and the quantities to hold so that it stays there.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -46,25 +46,25 @@ class InfiniteTheta:
         log theta puts that top at 0 or beyond. Without a move, being near is enough.
         """
         drawn = move is None or (move.decrement < _CLOSE and move.step[self.entry] > 0.6)
-        if self.entry in held or not (drawn and self.open_entries(vector)):
+        if self.entry in held or not (drawn and vector[self.entry] > _FLAT_LOG_THETA):
             return None
         return Pinned(vector, {**held, self.entry: _FAR_THETA})
 
-    def open_entries(self, vector: Floats) -> list[int]:
-        """The entries that have no estimate, if the vector is at this limit."""
+    def open_entries(self, vector: Floats, pinned: bool) -> list[int]:
+        """The entries that have no estimate, if the vector is `pinned` here or is else close by."""
         return [self.entry] if vector[self.entry] > _FLAT_LOG_THETA else []
 
     def retreat(self, vector: Floats) -> None:
         """Move a start off the flat, where no slope is left to show the way back."""
-        vector[self.open_entries(vector)] = self.start
+        vector[self.open_entries(vector, False)] = self.start
 
 
 @dataclass(frozen=True, eq=False)
 class NoInflation:
-    """A zero probability of 0, in all rows or in some. The caller holds the entries in `given`."""
+    """A zero probability of 0, in all rows or in some. `given` is what the caller holds."""
 
     zeros: ZeroPart
-    given: Collection[int]
+    given: Mapping[int, float]
 
     def pin(self, vector: Floats, held: Mapping[int, float], move: Move | None) -> Pinned | None:
         if move is not None and not move.decrement < _CLOSE:
@@ -79,16 +79,22 @@ class NoInflation:
         kept = {k: value for k, value in held.items() if k not in earlier}
         return Pinned(moved, kept | {k: moved[k] for k in entries[face.pivots].tolist()})
 
-    def open_entries(self, vector: Floats) -> list[int]:
-        face = self._face_of(vector)
+    def open_entries(self, vector: Floats, pinned: bool) -> list[int]:
+        face = self.zeros.face(vector, 0 * vector if pinned else None, self.given)
         return [] if face is None else np.array(self.zeros.entries)[face.open].tolist()
 
     def retreat(self, vector: Floats) -> None:
-        if (face := self._face_of(vector)) is not None:
+        if (face := self.zeros.face(vector, 0 * vector, self.given)) is not None:
             vector[self.zeros.entries] = self._at_depth(face, 1 - FLAT_LOGIT)
 
-    def _face_of(self, vector: Floats) -> Face | None:
-        return self.zeros.face(vector, 0 * vector, self.given)
+    def make_way(self, vector: Floats) -> None:
+        """Bring a start that is on a face to a held value by its depth, which moves no other row."""
+        entries = self.zeros.entries
+        changing = [j for j, k in enumerate(entries) if self.given.get(k, vector[k]) != vector[k]]
+        if changing and (face := self.zeros.face(vector, 0 * vector, ())) is not None:
+            for j in [j for j in changing if abs(face.direction[j]) > 1e-9][:1]:
+                depth = (self.given[entries[j]] - face.base[j]) / face.direction[j]
+                vector[entries] = self._at_depth(face, max(depth, 0.0))
 
     @staticmethod
     def _at_depth(face: Face, depth: float) -> Floats:

@@ -1,7 +1,7 @@
 """Profile-likelihood intervals."""
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.optimize import brentq
@@ -116,7 +116,21 @@ class Profile:
 
     @property
     def _longest_step(self) -> float:
+        if self.role == "zero_coef":  # a leap could take some rows' zero probability to 1
+            return _LONGEST_LOG_STEP * self._logit_unit
         return _LONGEST_LOG_STEP if self.role in ("cor", "dispersion") or self._far else np.inf
+
+    @cached_property
+    def _logit_unit(self) -> float:
+        """The change that moves the logits by about 1, once the other coefficients make up for it."""
+        estimator, quantities = self.estimator, self.quantities.all
+        own = [
+            k
+            for k, each in enumerate(quantities)
+            if each.role == "zero_coef" and k not in self.held
+        ]
+        moves = estimator.calculus.full_jacobian(estimator.start, estimator.metric)[:, own]
+        return 0.4 * float(np.linalg.norm(np.linalg.pinv(moves, rtol=0)[own.index(self.index)]))
 
     @property
     def _far(self) -> bool:
@@ -133,7 +147,9 @@ class Profile:
             return self.origin if side < 0 else 30 * self._typical_sd
         if self.role == "cor":
             return float(self.scale.apply(_NEARLY_ONE)) - side * self.origin
-        return first_step + 30 if self.role == "dispersion" or self._far else 200 * first_step
+        if self.role == "zero_coef":
+            return first_step + 24 * self._logit_unit
+        return first_step + 30 if self.role == "dispersion" else 200 * first_step
 
     def _first_step(self, threshold: float) -> tuple[float, Floats]:
         """The Wald distance where that is a guide, and the vector's move with it."""

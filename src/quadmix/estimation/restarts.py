@@ -57,6 +57,7 @@ class _Searches:
     ) -> None:
         self.estimator, self.held, self.progress = estimator, held, progress
         self.best, self.passes = first, first.passes
+        self.margin = 0.1 * min(estimator.settings.tol, 1e-3) * estimator.scale
 
     def try_variances(self, restart: Restart, known: Maximum) -> bool:
         """Search from other variances than a known maximum's; return whether they were plausible.
@@ -76,9 +77,10 @@ class _Searches:
         def is_too_low(_: Chart, point: Point, shape: Quadratic) -> bool:
             return restart.shrinks and point.value + 2 * shape.decrement < lowest
 
-        def is_back(chart: Chart, point: Point, _: Quadratic) -> bool:
+        def is_back(chart: Chart, point: Point, shape: Quadratic) -> bool:
             effects = chart.coefficients(point.vector)[:, 1:]
-            return _distance(effects, known_effects) < _HOME * restart.gap and point.value < height
+            near = _distance(effects, known_effects) < _HOME * restart.gap
+            return (near and point.value < height) or self._ends_no_higher(chart, point, shape)
 
         adjusted: Floats | None = vector
         with suppress(ImpossibleStart):  # then no higher maximum is near it
@@ -93,14 +95,19 @@ class _Searches:
         return adjusted is not None
 
     def try_start(self, start: Floats, must_be_proper: bool) -> None:
+        search, vector = self.estimator.search_from(start, self.held, self.progress)
+        search.aim = replace(search.aim, is_futile=self._ends_no_higher)
         with suppress(ImpossibleStart):
-            found = self.estimator.maximise(start, self.held, self.progress)
-            self.passes += found.passes
-            self._keep_if_higher(found, must_be_proper)
+            self._keep_if_higher(self.estimator.run(search, vector), must_be_proper)
+        self.passes += search.tally.passes
+
+    def _ends_no_higher(self, _: Chart, point: Point, shape: Quadratic) -> bool:
+        """Whether a search is at a top that is not worth the passes that its information takes."""
+        at_top = shape.decrement < self.margin and shape.curvatures.min(initial=1) > 0
+        return bool(at_top) and point.value < self.best.summit.point.value + self.margin
 
     def _keep_if_higher(self, found: Maximum, must_be_proper: bool = False) -> None:
-        margin = 0.1 * min(self.estimator.settings.tol, 1e-3) * self.estimator.scale
-        if found.summit.point.value > self.best.summit.point.value + margin and not (
+        if found.summit.point.value > self.best.summit.point.value + self.margin and not (
             must_be_proper and Diagnosis(self.estimator, found).verdict().problem
         ):
             self.best = found

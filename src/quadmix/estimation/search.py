@@ -109,6 +109,8 @@ class Search:
             summit = self._climb(self._by_secants(options), vector, 40, self.aim.goal)
             if summit.ending in _INTERRUPTIONS:
                 return summit
+            if self._is_futile(summit.point, summit.shape):
+                return replace(summit, ending=Ending.ABANDONED)
             vector = self._next_vector(summit)
         return self._climb(self._by_differences(options), vector)
 

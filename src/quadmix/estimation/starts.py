@@ -12,7 +12,7 @@ from ..likelihood.families import LINKS, Gaussian, Hazard
 from ..likelihood.likelihood import Likelihood
 from ..likelihood.outcomes import Outcome
 from ..likelihood.parameters import effect_matrix
-from ..likelihood.schema import Schema
+from ..likelihood.schema import Schema, qualified
 from ..quadrature.schemes import SPARE
 from .conditioning import Conditioned, require_independent
 from .samples import Kept, Sample
@@ -29,7 +29,7 @@ class Guess:
     unit: float
 
 
-def guess(sample: Sample, name: str, conditioned: Conditioned) -> Guess:
+def guess(sample: Sample, name: str, conditioned: Conditioned, held: Collection[str]) -> Guess:
     outcome = sample.layout.outcomes[name]
     family, values, by_category = outcome.schema.family, {}, None
     if outcome.schema.categories:
@@ -56,7 +56,8 @@ def guess(sample: Sample, name: str, conditioned: Conditioned) -> Guess:
     within, between = _split_variance(*np.sum([sums for sums, _ in found], axis=0))
     gaussian = isinstance(family, Gaussian)
     if not within > (1e-15 * max(largest for _, largest in found)) ** 2:
-        if family.support in ("real", "positive", "unit"):
+        known = qualified(name, family.dispersion_name or "") in held
+        if family.support in ("real", "positive", "unit") and not known:
             raise ValueError(
                 f"{name or 'the response'} does not vary within clusters once the fixed effects "
                 f"are allowed for, so {family.dispersion_name} has no estimate; a mixed model "
@@ -64,8 +65,8 @@ def guess(sample: Sample, name: str, conditioned: Conditioned) -> Guess:
             )
         within = 1.0
     if family.dispersion_name:
-        rows, known = sample.total(_known_dispersion, name=name)
-        values["dispersion"] = np.log([family.rough_dispersion(within)]) - known / rows
+        rows, shift = sample.total(_known_dispersion, name=name)
+        values["dispersion"] = np.log([family.rough_dispersion(within)]) - shift / rows
     effect_sd = np.sqrt(max(between, 0.1 * within))
     return Guess(values, effect_sd, np.sqrt(within + between) if gaussian else 1.0)
 

@@ -55,7 +55,7 @@ def checked_counts(name: str, values: Floats, trials: Floats | None = None) -> F
         require(near | (values > 0), name, values, _NEGATIVE)
         rule = "counts are whole numbers"
         if trials is not None and values.max() <= 1:
-            rule += "; if it is a proportion, multiply it by the trials"
+            rule += "; if it is a proportion, multiply it by the trials, or give those as weights="
         require(near, name, values, rule)
     require(counts >= 0, name, values, _NEGATIVE)
     require(counts <= LARGEST_COUNT, name, values, "a count can be at most 2^53")

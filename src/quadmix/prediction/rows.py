@@ -23,7 +23,8 @@ class Rows:
     Attributes
     ----------
     x : array_like of shape (rows, p)
-        In the order of the fit's coefficients; for a spline hazard, without the baseline's.
+        In the order of the fit's coefficients, with any aliased columns in their places; for a
+        spline hazard, without the baseline's.
     z, inner_z : array_like of shape (rows, q), optional
         A column of ones by default.
     y : array_like, optional
