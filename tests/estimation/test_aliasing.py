@@ -44,7 +44,7 @@ def test_the_fit_is_that_without_them(terms, family, aliased, frame):
     assert f"earlier columns: {', '.join(aliased)}" in str(found.summary())
     assert_allclose(found.predict(DATA, DATA), expected.fitted(), rtol=1e-3, atol=1e-4)
     with pytest.raises(ValueError, match=f"row 1 of new needs the coefficient '{aliased[0]}'"):
-        found.predict(DATA[:2].assign(**{aliased[0]: DATA[aliased[0]][:2] + [0, 0.01]}))
+        found.predict(DATA[:2].assign(**{aliased[0]: DATA[aliased[0]][:2].add([0, 0.01])}))
 
 
 def test_an_empty_cell(tmp_path):
@@ -105,3 +105,11 @@ def test_a_current_value_may_not_need_one():
         found.predict({"years": [21.0]}, submodel="event")
     with pytest.raises(ValueError, match="in the current value that 'event' needs"):
         joint("I(year > 14.2)")  # after the last visit, and before the last time at risk
+
+
+def test_a_zero_part_whose_covariate_is_always_zero():
+    formula, family = "inflated ~ x + (1 | id)", "zero_inflated_poisson"
+    found, expected = fit(formula, DATA, family, zero_formula="~ zero"), fit(formula, DATA, family)
+    assert found.aliased == ("zero[zero]",)
+    assert found.loglik == pytest.approx(expected.loglik, abs=1e-3)
+    assert found.zero_coef == pytest.approx(expected.zero_coef, abs=1e-3)

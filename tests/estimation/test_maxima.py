@@ -144,7 +144,7 @@ SPECIES = " + ".join(name for name in SALAMANDERS if name.startswith("spp"))
 
 
 def test_the_face_without_inflation_at_unmined_sites():
-    """An independent integral, from the best of 50 starts, has its maxima at -814.708 and -817.10."""
+    """An independent integral, climbed from 50 starts, has maxima at -814.708 and -817.10."""
     terms = f"{SPECIES} + mined"
     family = "zero_inflated_negative_binomial"
     found = fit(f"count ~ {terms} + (1 | site)", SALAMANDERS, family, zero_formula=f"~ {terms}")

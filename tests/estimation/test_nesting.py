@@ -1,4 +1,4 @@
-"""`compare` tests a pair if, and only if, the data are the same and one model contains the other."""
+"""`compare` tests a pair only if the data are the same and one model contains the other."""
 
 import numpy as np
 import pytest

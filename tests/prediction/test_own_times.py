@@ -21,12 +21,30 @@ from scipy import interpolate, special
 import quadmix as qm
 
 SPLINE = interpolate.BSpline([-2] * 2 + [0] + [1.5] * 2, np.eye(3)[:, 1:], 1)
+# R's ns() has these values at the knots -1, 0 and 1.
+NATURAL = interpolate.CubicSpline(
+    [-1, 0, 1],
+    [[0, 0], [0.566262844046137, -0.210841896030758], [0.344096917428927, 0.770602055047382]],
+    bc_type="natural",
+)
+
+
+def natural_spline(x):
+    inside = np.clip(x, -1, 1)
+    return NATURAL(inside) + (x - inside)[:, None] * NATURAL(inside, 1)
+
+
 # Each term, its columns as a function of the time t and the subject's switch s, and its breaks.
 TERMS = {
     "I(t > s)": (lambda t, s: t > s, lambda s: [s]),
     "I((t - s) * (t > s))": (lambda t, s: np.maximum(t - s, 0), lambda s: [s]),
     "abs(t - s)": (lambda t, s: abs(t - s), lambda s: [s]),
     "sqrt(abs(t - s))": (lambda t, s: np.sqrt(abs(t - s)), lambda s: [s]),
+    "round(t - s)": (lambda t, s: np.round(t - s), lambda s: s + np.arange(-9.5, 9)),
+    "ns(t - s, knots=[0], lower_bound=-1, upper_bound=1)": (
+        lambda t, s: natural_spline(t - s),
+        lambda s: [s - 1, s, s + 1],
+    ),
     "I((s + t) / 2 >= 2)": (lambda t, s: s + t >= 4, lambda s: [4 - s]),
     "I(log1p(t) > s / 2)": (lambda t, s: np.log1p(t) > s / 2, lambda s: [np.expm1(s / 2)]),
     "I((t > s) & (t < s + 0.1))": (lambda t, s: (t > s) & (t < s + 0.1), lambda s: [s, s + 0.1]),

@@ -1,7 +1,7 @@
 """A fitted model, and inference from it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -22,41 +22,13 @@ from .quantities import Quantities
 from .record import Record
 from .restrictions import Restrictions
 from .sensitivity import Sensitivity, settings_to_try
+from .submodel_fits import SubmodelFit, submodel_fit
 from .summaries import Summary, summarise
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Intervals = dict[str, tuple[float, float]]
-
-
-@dataclass(frozen=True)
-class SubmodelFit:
-    """One outcome's share of a fit.
-
-    Attributes
-    ----------
-    family, link : str
-    coef : dict
-        The fixed effects by name.
-    se : dict
-        The standard errors of all the outcome's parameters, by name.
-    dispersion : float or None
-    thresholds : tuple of float
-    zero_coef, loadings : dict
-    alpha : float or None
-        The coefficient of the current value.
-    """
-
-    family: str
-    link: str
-    coef: dict[str, float]
-    se: dict[str, float]
-    dispersion: float | None
-    thresholds: tuple[float, ...]
-    zero_coef: dict[str, float]
-    loadings: dict[str, float]
-    alpha: float | None
 
 
 class Inference(Immutable):
@@ -202,28 +174,8 @@ class Inference(Immutable):
         return {name: self._submodel(name) for name in self._record.schema.outcomes}
 
     def _submodel(self, name: str) -> SubmodelFit:
-        schema, estimates, errors = self._record.schema.outcomes[name], self.estimates, self.se
-        own = [
-            each
-            for each in self._quantities.all[: len(self._quantities.places)]
-            if each.outcome == name and each.name in estimates
-        ]
-
-        def role(wanted: str) -> dict[str, float]:
-            return {each.label: estimates[each.name] for each in own if each.role == wanted}
-
-        loadings = role("loadings")
-        return SubmodelFit(
-            schema.family.name,
-            schema.family.link,
-            role("coef"),
-            {each.name[len(name) + bool(name) :]: errors[each.name] for each in own},
-            next(iter(role("dispersion").values()), None),
-            tuple(role("thresholds").values()),
-            role("zero_coef"),
-            {} if schema.source else loadings,
-            loadings["alpha"] if schema.source else None,
-        )
+        schema = self._record.schema.outcomes[name]
+        return submodel_fit(name, schema, self._quantities, self.estimates, self.se)
 
     def _lone(self, attribute: str) -> SubmodelFit:
         if len(names := list(self._record.schema.outcomes)) > 1:

@@ -88,7 +88,7 @@ class NoInflation:
             vector[self.zeros.entries] = self._at_depth(face, 1 - FLAT_LOGIT)
 
     def make_way(self, vector: Floats) -> None:
-        """Bring a start that is on a face to a held value by its depth, which moves no other row."""
+        """Bring a start on a face to a held value by its depth, which moves no other row."""
         entries = self.zeros.entries
         changing = [j for j, k in enumerate(entries) if self.given.get(k, vector[k]) != vector[k]]
         if changing and (face := self.zeros.face(vector, 0 * vector, ())) is not None:

@@ -122,7 +122,7 @@ class Profile:
 
     @cached_property
     def _logit_unit(self) -> float:
-        """The change that moves the logits by about 1, once the other coefficients make up for it."""
+        """The change that moves the logits by about 1, after the others make up for it."""
         estimator, quantities = self.estimator, self.quantities.all
         own = [
             k
