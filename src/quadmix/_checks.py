@@ -19,6 +19,11 @@ def read_only(array: _Array) -> _Array:
     return array
 
 
+def aligned(array: _Array) -> _Array:
+    """Compiled code needs whole words, which packed records and Dask's messages may not have."""
+    return array if array.flags.aligned else array.copy()
+
+
 def is_missing(value: Any) -> bool:
     """None, NaN, NaT or pandas' NA, whose comparisons are not booleans."""
     if isinstance(value, tuple):
@@ -50,7 +55,7 @@ def numeric(name: str, value: ArrayLike) -> NDArray[Any]:
     except ValueError as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
     if array.dtype.kind in "biuf":
-        return array
+        return aligned(array)
     if array.dtype != object:
         raise TypeError(f"{name} holds {array.dtype} values; convert it to real numbers")
     result = np.empty(array.shape)

@@ -29,6 +29,11 @@ def read_only(array):
     return array
 
 
+def unaligned(array):
+    """It starts at an odd address, which the sanitizer would catch compiled code reading."""
+    return np.frombuffer(b" " + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
+
+
 @pytest.mark.parametrize(("family", "link"), KERNELS)
 def test_the_order_of_rows_does_not_matter(family, link):
     rng = np.random.default_rng(1)
@@ -78,6 +83,7 @@ def test_ids_of_any_type(rename):
         np.asfortranarray,
         np.ma.masked_invalid,
         read_only,
+        unaligned,
         lambda a: a.astype(">f8"),
         lambda a: a.astype(object),
         lambda a: np.repeat(a, 2, axis=0)[::2],
@@ -91,6 +97,18 @@ def test_ids_of_any_type(rename):
 def test_numbers_in_any_container(convert):
     found = qm.marginal_loglik(**DATA | {name: convert(DATA[name]) for name in ("y", "eta", "z")})
     assert np.array_equal(found.per_cluster, CLEAN)
+
+
+def test_unaligned_ids_and_columns():
+    found = qm.marginal_loglik(**DATA | {"groups": unaligned(DATA["groups"])})
+    assert np.array_equal(found.per_cluster, CLEAN)
+    columns = {name: DATA[name] for name in ("y", "eta", "groups")}
+    frame = pd.DataFrame({name: unaligned(each) for name, each in columns.items()}, copy=False)
+    assert not frame["groups"].to_numpy().flags.aligned
+    found, expected = (
+        qm.fit("eta ~ y + (1 | groups)", data, family="gaussian") for data in (frame, columns)
+    )
+    assert found.estimates == expected.estimates
 
 
 def test_counts_and_trials_with_rounding_error():

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .._checks import Booleans, Floats, Integers
+from .._checks import Booleans, Floats, Integers, aligned
 from .._core.clustering import run_starts
 from ..likelihood.groups import number_ids, python_scalar
 
@@ -119,7 +119,7 @@ class Table:
         if column.labels is None:
             # Rows usually come in the order of their ids, which then need no hashing.
             integers = column.values.dtype == np.int64 and len(column.values)
-            if integers and (starts := run_starts(column.values)) is not None:
+            if integers and (starts := run_starts(aligned(column.values))) is not None:
                 numbers = np.arange(len(starts) - 1, dtype=np.int64)
                 return numbers.repeat(np.diff(starts)), column.values[starts[:-1]]
             codes, labels = pd.factorize(column.values, sort=True)

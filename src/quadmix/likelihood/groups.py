@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._checks import Integers, is_missing, read_only, require
+from .._checks import Integers, aligned, is_missing, read_only, require
 from .._core.clustering import counting_order, number_objects, run_starts
 
 _MISSING = "every row needs a cluster id; drop the row or give it one"
@@ -118,7 +118,7 @@ def _id_array(groups: Any) -> NDArray[Any]:
 def _ascending_codes(ids: NDArray[Any], name: str) -> Integers:
     """Integers that sort and compare as the ids do."""
     if np.can_cast(ids.dtype, np.int64):
-        return ids.astype(np.int64, copy=False)
+        return aligned(ids.astype(np.int64, copy=False))
     if ids.dtype.kind in "ufmM":
         require(ids == ids, name, ids, _MISSING)
         return np.unique(ids, return_inverse=True)[1].astype(np.int64, copy=False)
@@ -143,7 +143,7 @@ def _ascending_codes(ids: NDArray[Any], name: str) -> Integers:
 
 def number_ids(ids: NDArray[Any]) -> tuple[Integers, list[Any]]:
     """A code for each object, and the distinct ones. Equal numbers of any types are one id."""
-    codes, distinct = number_objects(ids)
+    codes, distinct = number_objects(aligned(ids))
     kinds = set(map(type, distinct))
     if kinds == {tuple}:
         kinds = set(map(type, itertools.chain.from_iterable(distinct)))
