@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._checks import Floats, Integers, read_only
+from .._checks import Floats, Integers, aligned, read_only
 from .._core import engine
 from .._core.small import weighted_sum
 from .._threads import share
@@ -172,7 +172,7 @@ class Integrator:
         self.chunks = self._cut_chunks([block.starts for block in loaded])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Integrator, (self.blocks, self.weights, self.queries)
+        return _unpickled, (self.blocks, self.weights, self.queries)
 
     @property
     def starts(self) -> list[Integers]:
@@ -270,3 +270,11 @@ class Integrator:
 
     def total(self, by_cluster: Floats) -> float:
         return weighted_total(by_cluster, self.weights)
+
+
+def _unpickled(blocks: list[Block], weights: Floats | None, queries: Queries | None) -> Integrator:
+    """The arrays may be views of a message from another Dask worker."""
+    blocks = [
+        each._replace(table=aligned(each.table), starts=aligned(each.starts)) for each in blocks
+    ]
+    return Integrator(blocks, None if weights is None else aligned(weights), queries)
