@@ -188,7 +188,8 @@ def cases():
 
 
 def measure(prepare, rows):
-    return timing.duration(timing.best_time(prepare(rows), seconds=0.1, least=1))
+    least = 2 if rows == SIZES[0] else 1  # a first call may import something
+    return timing.duration(timing.best_time(prepare(rows), seconds=0.1, least=least))
 
 
 def main(word=""):

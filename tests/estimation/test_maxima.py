@@ -125,6 +125,19 @@ def test_a_few_large_clusters_among_tiny_ones():
     assert lower < upper - 0.05
 
 
+@pytest.mark.parametrize("family", ["zero_inflated_poisson", "gamma"])
+def test_rows_with_a_slope_and_no_curvature_start_no_search(family):
+    """Their quadratic rises for ever, and a search from an SD of 1,000 would take minutes."""
+    rng = np.random.default_rng(0)
+    g, x = rng.integers(0, 700, 2000), rng.normal(size=2000)
+    mean = np.exp(0.5 * x + rng.normal(0, 0.8, 700)[g])
+    y = rng.gamma(0.3, mean) if family == "gamma" else rng.poisson(mean) * (rng.random(2000) > 0.3)
+    data = pd.DataFrame({"y": y, "x": x, "g": g})
+    with first_search_only():
+        first = fit("y ~ x + (1 | g)", data, family)
+    assert fit("y ~ x + (1 | g)", data, family).passes == first.passes
+
+
 def test_a_profile_that_finds_a_higher_point_moves_there():
     right = fit("y ~ x + (1 | g)", TWO_HILLS, "gaussian")
     with first_search_only():

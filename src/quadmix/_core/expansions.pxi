@@ -14,10 +14,12 @@ cdef void expand_block(Worker* worker, Rows* rows, Py_ssize_t first, int count) 
     cdef double* sums = worker.moments.gradient + block.first_column
     cdef double* out
     cdef Py_ssize_t i, begin, size
-    for i from 0 <= i < rows.count by LANES:  # a convex row gets no weight
-        store(
-            weights + i, keep(first_lanes(rows.count - i), at_least(-load(weights + i), splat(0.0)))
-        )
+    # A row with a slope and no curvature would seem to gain without end from a larger variance.
+    # So unless the expansion is exact, each gets enough weight for a working residual within 10.
+    cdef vec share = splat(0.0 if block.traits & QUADRATIC else 0.1), least
+    for i from 0 <= i < rows.count by LANES:
+        least = share * magnitude(load(scores + i))
+        store(weights + i, keep(first_lanes(rows.count - i), at_least(-load(weights + i), least)))
 
     for k in range(asked.effect_count):
         combine_columns(rows, effect, 0, asked.effects + k * columns + block.first_column, 1)
