@@ -54,9 +54,9 @@ setup(
         [
             *(extension(f"engine_{build}", flags) for build, flags in BUILDS.items()),
             extension("hermite"),
-            extension("clustering"),
+            extension("grouping"),
             extension("callbacks"),
-            extension("small"),
+            extension("small_arrays"),
             extension("cpu"),
         ],
         build_dir="build/checked" if CHECKED else "build/cython",

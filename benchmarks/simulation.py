@@ -136,7 +136,7 @@ def starts(scenario, fit):
 
 def first_maximum(scenario, data):
     """The log-likelihood at which a fit would end if it looked for no other maximum."""
-    with mock.patch("quadmix.estimation.fitting.highest_maximum", lambda _, first, *rest: first):
+    with mock.patch("quadmix.estimation.driver.highest_maximum", lambda _, first, *rest: first):
         return qm.fit(scenario.formula, data, family=scenario.family, workers=1).loglik
 
 

@@ -21,7 +21,7 @@ def fit(formula, data, family, **options):
 
 def first_search_only():
     """A context in which a fit ends at the first maximum that it finds."""
-    return mock.patch("quadmix.estimation.fitting.highest_maximum", lambda _, first, *rest: first)
+    return mock.patch("quadmix.estimation.driver.highest_maximum", lambda _, first, *rest: first)
 
 
 def fit_case(name, **options):

@@ -12,8 +12,8 @@ EXPONENTS = np.r_[RNG.uniform(-708, 709, 300), RNG.uniform(-2, 2, 300), NEAR_ZER
 POSITIVE = np.r_[10.0 ** RNG.uniform(-307, 308, 300), RNG.uniform(0, 4, 400), 1]
 
 
-def evaluate(column, x):
-    return np.array(engine.special_functions(np.array(x, dtype=float)))[:, column]
+def evaluate(name, x):
+    return np.array([engine.special_functions(value)[name] for value in x])
 
 
 def erfcx(x):
@@ -21,20 +21,20 @@ def erfcx(x):
 
 
 @pytest.mark.parametrize(
-    ("column", "exact", "x", "ulps"),
+    ("name", "exact", "x", "ulps"),
     [
-        (0, mp.exp, EXPONENTS, 1.5),
-        (1, mp.expm1, EXPONENTS, 3),
-        (2, mp.log, POSITIVE, 1.5),
-        (3, mp.log1p, np.r_[POSITIVE, NEAR_ZERO, RNG.uniform(-1, 0, 100)], 3),
-        (4, erfcx, np.r_[POSITIVE[POSITIVE < 1e300], RNG.uniform(0, 30, 200), 0], 8),
+        ("exp", mp.exp, EXPONENTS, 1.5),
+        ("expm1", mp.expm1, EXPONENTS, 3),
+        ("log", mp.log, POSITIVE, 1.5),
+        ("log1p", mp.log1p, np.r_[POSITIVE, NEAR_ZERO, RNG.uniform(-1, 0, 100)], 3),
+        ("erfcx", erfcx, np.r_[POSITIVE[POSITIVE < 1e300], RNG.uniform(0, 30, 200), 0], 8),
     ],
     ids=["exp", "expm1", "log", "log1p", "erfcx"],
 )
-def test_relative_error(column, exact, x, ulps):
+def test_relative_error(name, exact, x, ulps):
     with mp.workdps(50):
         expected = np.array([float(exact(mp.mpf(value))) for value in x])
-    np.testing.assert_allclose(evaluate(column, x), expected, rtol=ulps * 2.0**-52)
+    np.testing.assert_allclose(evaluate(name, x), expected, rtol=ulps * 2.0**-52)
 
 
 @pytest.mark.parametrize("derivative", range(4))
@@ -46,12 +46,14 @@ def test_stirling_error_and_its_derivatives_in_the_log(derivative):
     x = np.r_[10.0 ** np.linspace(-12, 12, 25), 0.5, 2, 3, 7.5, 9.999, 10.001, 1e-200]
     with mp.workdps(80):
         expected = [float(mp.diff(error, mp.log(value), derivative)) for value in x]
-    np.testing.assert_allclose(evaluate(5 + derivative, x), expected, rtol=1e-15, atol=2e-13)
+    np.testing.assert_allclose(
+        evaluate(f"stirling_{derivative}", x), expected, rtol=1e-15, atol=2e-13
+    )
 
 
 def test_infinities_nan_and_subnormals():
-    assert evaluate(0, [-np.inf, -1e300, -740, 5e-324]).tolist() == [0, 0, 0, 1]
-    assert evaluate(1, [-np.inf, -740]).tolist() == [-1, -1]
-    assert evaluate(1, [5e-324]) == evaluate(3, [5e-324]) == 5e-324
-    assert evaluate(4, [np.inf]) == 0
-    assert np.isnan(evaluate(slice(None), [np.nan])).all()
+    assert evaluate("exp", [-np.inf, -1e300, -740, 5e-324]).tolist() == [0, 0, 0, 1]
+    assert evaluate("expm1", [-np.inf, -740]).tolist() == [-1, -1]
+    assert evaluate("expm1", [5e-324]) == evaluate("log1p", [5e-324]) == 5e-324
+    assert evaluate("erfcx", [np.inf]) == 0
+    assert np.isnan(list(engine.special_functions(np.nan).values())).all()

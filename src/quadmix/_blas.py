@@ -1,4 +1,4 @@
-"""Keep BLAS to one thread while a fit is running.
+"""This module keeps BLAS to one thread while a fit is running.
 
 Its threads split sums in a way that depends on their number, which would change the last bits of
 the results. They also spin between calls, on cores that `workers` does not allow.
@@ -9,31 +9,32 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
 from threadpoolctl import OpenBLASController, ThreadpoolController
 
 
 @cache
 def _libraries() -> tuple[ThreadpoolController, ThreadpoolController]:
-    """Those with one pool for the process, as in NumPy's wheels, and those with one per thread."""
+    """Return the libraries whose limit is for the process, and those with one for each thread."""
     found = ThreadpoolController().select(user_api="blas")
     shared = found.select(internal_api="openblas").select(threading_layer=["pthreads", "windows"])
     return shared, found.select(internal_api="mkl", threading_layer="openmp")
 
 
 class _SharedLimit:
-    """The first caller sets it and the last one lifts it, and these may be different threads."""
+    """A _SharedLimit holds the limit of the whole process, as for the OpenBLAS in NumPy's wheels.
+
+    The first caller sets it and the last one lifts it, and these may be different threads.
+    """
 
     def __init__(self) -> None:
         self.lock, self.callers = threading.Lock(), 0
-        self.limiter: Any = None
 
     def __enter__(self) -> None:
         with self.lock:
             if not self.callers:
                 self.limiter = _libraries()[0].limit(limits=1)
-                # Until then threadpoolctl would ignore every other thread.
+                # Without this, threadpoolctl would ignore calls from every other thread.
                 OpenBLASController.clear_controlling_thread()
             self.callers += 1
 
@@ -53,13 +54,13 @@ _shared_limit = _SharedLimit()
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """A context, or a decorator, that any number of threads may be inside at once."""
+    """Limit BLAS, as a context or a decorator. Any number of threads may be inside at once."""
     with _shared_limit, _libraries()[1].limit(limits=1):
         yield
 
 
 def _start_afresh() -> None:
-    """The parent's other threads are gone in the child of a fork, and one may hold the lock."""
+    """Reset the limit in the child of a fork, where a thread that is gone may hold the lock."""
     global _shared_limit
     if _shared_limit.callers:
         _shared_limit.lift()

@@ -1,9 +1,9 @@
-"""Turn arguments into clean values, or say what is wrong with them."""
+"""This module turns arguments into clean values, or says what is wrong with them."""
 
 import math
 import numbers
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, SupportsInt, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,40 +14,69 @@ Booleans = NDArray[np.bool_]
 _Array = TypeVar("_Array", bound=NDArray[Any])
 
 
+class _AboutOneRow(Exception):
+    """The message is `before`, then the number of a `row`, then `after`.
+
+    They are kept apart so that a caller who has selected or reordered rows can correct the number.
+    """
+
+    def __init__(self, before: str, row: SupportsInt, after: str) -> None:
+        self.before, self.row, self.after = self.args = before, int(row), after
+
+    def __str__(self) -> str:
+        return f"{self.before}{self.row}{self.after}"
+
+
+class RowError(_AboutOneRow, ValueError):
+    """A RowError is a ValueError that names one row of the data."""
+
+
+class RowTypeError(_AboutOneRow, TypeError):
+    """A RowTypeError is a TypeError that names one row of the data."""
+
+
 def read_only(array: _Array) -> _Array:
     array.flags.writeable = False
     return array
 
 
 def aligned(array: _Array) -> _Array:
-    """Compiled code needs whole words, which packed records and Dask's messages may not have."""
+    """Copy an array that is not aligned in memory, since compiled code cannot read it.
+
+    Such arrays come from packed records and from Dask's messages.
+    """
     return array if array.flags.aligned else array.copy()
 
 
 def is_missing(value: Any) -> bool:
-    """None, NaN, NaT or pandas' NA, whose comparisons are not booleans."""
+    """Return whether a value is None, NaN, NaT or pandas' NA, or a tuple that holds one."""
     if isinstance(value, tuple):
         return any(map(is_missing, value))
-    same = value == value
+    same = value == value  # For NA this is not a boolean.
     return value is None or not (same is True or same is np.True_)
 
 
-def _place(shape: tuple[int, ...], flat_index: int) -> str:
+def _error_at(
+    kind: type[Exception], before: str, shape: tuple[int, ...], flat_index: int, after: str
+) -> Exception:
+    """Return a ValueError or a TypeError with the place of an array's entry in its message."""
     index = tuple(map(int, np.unravel_index(flat_index, shape)))
-    if len(index) == 2:
-        return f" in row {index[0]}, column {index[1]}"
-    return f" in row {index[0]}" if len(index) == 1 else f" at {index}" if index else ""
+    if len(index) not in (1, 2):
+        return kind(f"{before} at {index}{after}" if index else before + after)
+    after = f", column {index[1]}{after}" if index[1:] else after
+    return (RowTypeError if kind is TypeError else RowError)(f"{before} in row ", index[0], after)
 
 
 def require(valid: Any, name: str, values: NDArray[Any], rule: str) -> None:
-    """Name the first entry of `values` that breaks a rule."""
+    """Refuse the first entry of `values` that is not `valid`, saying which `rule` it breaks."""
     if not valid.all():
         first = int(np.argmin(np.broadcast_to(valid, values.shape)))
-        raise ValueError(f"{name} is {values.flat[first]}{_place(values.shape, first)}, but {rule}")
+        problem = f"{name} is {values.flat[first]}"
+        raise _error_at(ValueError, problem, values.shape, first, f", but {rule}")
 
 
 def numeric(name: str, value: ArrayLike) -> NDArray[Any]:
-    """An array of booleans, integers or floats, with NaN for what is missing. May share memory."""
+    """Return booleans, integers or floats, with NaN for what is missing. It may not be a copy."""
     if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(value), np.nan, numeric(name, value.data))
     try:
@@ -65,14 +94,13 @@ def numeric(name: str, value: ArrayLike) -> NDArray[Any]:
         elif np.ndim(item) == 0 and is_missing(item):
             result.flat[index] = np.nan
         else:
-            raise TypeError(
-                f"{name} holds {item!r:.60}{_place(array.shape, index)}; convert it to real numbers"
-            )
+            problem = f"{name} holds {item!r:.60}"
+            raise _error_at(TypeError, problem, array.shape, index, "; convert it to real numbers")
     return result
 
 
 def finite(name: str, value: ArrayLike) -> Floats:
-    """Finite doubles of any shape. May share memory with `value`."""
+    """Return finite doubles of any shape, which may share memory with `value`."""
     array = numeric(name, value)
     # For a few numbers Python's sum is several times faster than NumPy's test.
     few_and_finite = array.size <= 32 and math.isfinite(sum(array.ravel().tolist()))
@@ -82,7 +110,7 @@ def finite(name: str, value: ArrayLike) -> Floats:
 
 
 def vector(name: str, value: ArrayLike, length: int, each: str) -> Floats:
-    """A finite vector of known length; `each` says what an entry stands for."""
+    """Return a finite vector of known length. `each` says what an entry stands for."""
     array = finite(name, value)
     if array.shape == (length,):
         return array
@@ -94,13 +122,13 @@ def vector(name: str, value: ArrayLike, length: int, each: str) -> Floats:
 
 
 def by_row(name: str, value: ArrayLike, rows: int) -> Floats:
-    """One finite number for each row, given as such or as one number for all."""
+    """Return one finite number for each row, given as such or as one number for all."""
     array = finite(name, value)
     return np.full(rows, array) if array.ndim == 0 else vector(name, array, rows, "row")
 
 
 def columns(name: str, value: ArrayLike, rows: int) -> Floats:
-    """A finite matrix with a known number of rows; a vector is one column."""
+    """Return a finite matrix with a known number of rows. A vector counts as one column."""
     array = finite(name, value)
     if array.ndim not in (1, 2) or len(array) != rows:
         raise ValueError(f"{name} has shape {array.shape}, but needs {rows} rows, as many as y")
@@ -118,7 +146,7 @@ def real_number(name: str, value: Any, low: float, high: float) -> float:
 
 
 def whole_number(name: str, value: Any, most: int | None = None) -> int:
-    """An integer from 1 up."""
+    """Return an integer that is at least 1, and no more than `most`."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise TypeError(f"{name} must be an integer, not {value!r:.60}")
     if value < 1:
@@ -149,7 +177,7 @@ def one_of(name: str, value: Any, choices: Iterable[str]) -> str:
 
 
 class Immutable:
-    """Refuses assignment, so that an instance can be shared between threads."""
+    """An Immutable refuses assignment, so that it can be shared between threads."""
 
     def _set(self, **attributes: Any) -> None:
         vars(self).update(attributes)

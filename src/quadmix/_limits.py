@@ -1,12 +1,13 @@
-"""The sizes past which a request is refused. docs/limits.md lists them for users."""
+"""This module sets the sizes past which a request is refused. docs/limits.md lists them."""
 
 from ._core import engine
 
 MAX_ORDER = 10_000
-MAX_EFFECTS = engine.LIMITS["effects"]
-MAX_AUTOMATIC_EFFECTS = 8  # beyond this only orders too low to prove anything fit in a grid
-MAX_GRID_NODES = engine.LIMITS["grid nodes"]  # for one integral; such grids are never stored
-MAX_STORED_ENTRIES = 2**27  # nodes times dimensions of a tensor_grid
+MAX_EFFECTS = engine.MAX_EFFECTS
+# With more effects than this, a grid has room only for orders too low to check each other.
+MAX_AUTOMATIC_EFFECTS = 8
+MAX_GRID_NODES = engine.MAX_GRID_NODES  # This is for one integral, whose grid is not stored.
+MAX_STORED_ENTRIES = 2**27  # This bounds the nodes times the dimensions of a tensor_grid.
 MAX_CATEGORIES = 200
 MAX_PARAMETERS = 2_000
-MAX_FILE_BYTES = 2**27  # of a saved fit, which has room for the covariance of that many
+MAX_FILE_BYTES = 2**27  # A saved fit of this size has room for the covariance of MAX_PARAMETERS.

@@ -1,21 +1,9 @@
-"""What to write in place of a name that R, or another package, has for the same thing."""
+"""This module suggests what to write in place of a name from R or from another package."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-# The keys are in lower case, without dots, hyphens, underscores or spaces.
-_FAMILIES = {
-    "negative_binomial": ("nbinom2", "nbinom", "negbin", "negbinomial", "nb", "nb2", "glmernb"),
-    "gaussian": ("normal", "lmer"),
-    "bernoulli": ("binary", "logistic", "logit"),
-    "gamma": ("gammafam",),
-    "beta": ("betafamily", "betafam", "betar"),
-    "ordinal": ("cumulative", "clmm", "ocat"),
-    "zero_inflated_poisson": ("zipoisson", "zip"),
-    "zero_inflated_negative_binomial": ("zinegativebinomial", "zinb", "zeroinflatednegbinomial"),
-    "weibull": ("weibullphagh", "weibullphgh"),
-    "spline_hazard": ("splinephagh", "splinephgh"),
-}
+# Other names are written in lower case, without dots, hyphens, underscores or spaces.
 _LINKS: dict[str, tuple[str, ...]] = {"logit": ("logistic",), "cloglog": ("complementaryloglog",)}
 _FAMILY_CALL = re.compile(r"([^(]*)(?:\(\s*(?:link\s*=\s*)?['\"]?([a-z]*)['\"]?\s*\)|\(.*\))?\s*")
 
@@ -55,10 +43,10 @@ SYMBOLS = {
 }
 
 
-def family_advice(given: object, names: Iterable[str]) -> str:
-    """The end of an error about an unknown family, such as "binomial(link=probit)"."""
+def family_advice(given: object, aliases: Mapping[str, tuple[str, ...]]) -> str:
+    """Return the end of an error about an unknown family, such as "binomial(link=probit)"."""
     call = _FAMILY_CALL.fullmatch(given[:100]) if isinstance(given, str) else None
-    if call is None or (name := _our_name(call[1], names, _FAMILIES)) is None:
+    if call is None or (name := _our_name(call[1], aliases, aliases)) is None:
         return ""
     return f"; write family={name!r}" + (f", link={call[2]!r}" if call[2] else "")
 
@@ -68,6 +56,8 @@ def link_advice(given: object, names: Iterable[str]) -> str:
     return "" if name is None else f"; write link={name!r}"
 
 
-def _our_name(given: str, names: Iterable[str], others: dict[str, tuple[str, ...]]) -> str | None:
+def _our_name(
+    given: str, names: Iterable[str], others: Mapping[str, tuple[str, ...]]
+) -> str | None:
     key = re.sub(r"[-._\s]", "", given.lower())
     return next((n for n in names if key in (n.replace("_", ""), *others.get(n, ()))), None)

@@ -1,4 +1,4 @@
-"""One pool of threads for the whole process."""
+"""This module keeps one pool of threads for the whole process."""
 
 import os
 from collections.abc import Callable
@@ -19,7 +19,7 @@ def _new_pool() -> None:
 _pool: ThreadPoolExecutor
 _new_pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_new_pool)  # the parent's threads are gone in the child
+    os.register_at_fork(after_in_child=_new_pool)  # The parent's threads are gone in the child.
 
 
 def worker_count(workers: int | None) -> int:
@@ -27,7 +27,7 @@ def worker_count(workers: int | None) -> int:
 
 
 def share(work: Callable[[bool], None], stop: Callable[[], None], threads: int) -> None:
-    """Run `work` on this thread, with the argument True, and on `threads - 1` others.
+    """Run `work` on this thread, with the argument True, and with False on `threads - 1` helpers.
 
     Each call takes pieces of one job until none is left, so a helper that never starts is not
     missed. After any exception `stop` is called, and no helper outlives this function.
@@ -36,7 +36,7 @@ def share(work: Callable[[bool], None], stop: Callable[[], None], threads: int) 
         return work(True)
     helpers: list[Future[None]] = []
     try:
-        with suppress(RuntimeError):  # the pool takes no work once the main thread has ended
+        with suppress(RuntimeError):  # The pool takes no work once the main thread has ended.
             for _ in range(threads - 1):
                 helpers.append(_pool.submit(work, False))
         work(True)

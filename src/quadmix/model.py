@@ -1,20 +1,31 @@
-"""The prepared model, and fitting it."""
+"""This module defines `Model`, the public face of a prepared model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from .estimation.fitting import check_weighting, estimate, fit_settings, warn_if_failed
-from .likelihood.likelihood import Likelihood
-from .likelihood.parameters import Parameters
-from .prediction.fit import Fit
-from .quadrature.schemes import Order
+from ._checks import Floats, Immutable, flag
+from ._threads import worker_count
+from .estimation.driver import check_weighting, estimate, fit_options, warn_if_failed
+from .fits import Fit
+from .likelihood.arrays import CovarianceStructure, prepare_model
+from .likelihood.evaluation import derivatives_at, loglik_at, posterior_at
+from .likelihood.outcome import Outcome
+from .likelihood.prepared import PreparedModel
+from .likelihood.results import Derivatives, Loglik, OrderStudy, Posterior
+from .quadrature.schemes import Order, check_options
+from .spec.parameters import Parameters, flat_vector, parameters_of
 
 Start = Mapping[str, float] | Parameters | ArrayLike | None
+_STUDY_ORDERS = (1, 3, 5, 7, 9, 11, 15, 21, 25, 35, 51)
+_STUDY_NODES = 100_000
 
 
-class Model(Likelihood):
-    """One or several outcomes that share their random effects, prepared once.
+class Model(Immutable):
+    """A Model holds one or several outcomes that share their random effects, prepared once.
 
     A model is immutable, and any number of threads may use it at once.
 
@@ -45,6 +56,149 @@ class Model(Likelihood):
     >>> print(f"{model.fit().loglik:.4f}")
     -13.2658
     """
+
+    groups: NDArray[Any]
+    inner_groups: NDArray[Any] | None
+    effect_names: tuple[str, ...]
+    weights: Floats | None
+    _prepared: PreparedModel
+
+    def __init__(
+        self,
+        outcomes: Outcome | Mapping[str, Outcome],
+        *,
+        weights: ArrayLike | Mapping[Any, float] | None = None,
+        covariance: CovarianceStructure = "full",
+    ) -> None:
+        prepared = prepare_model(outcomes, weights, covariance)
+        groups, *finer = (each.labels for each in prepared.groupings)
+        self._set(
+            groups=groups,
+            inner_groups=finer[-1] if finer else None,
+            effect_names=prepared.spec.effects,
+            weights=prepared.weights,
+            _prepared=prepared,
+        )
+
+    def __repr__(self) -> str:
+        families = " and ".join(each.family.name for each in self._prepared.spec.outcomes.values())
+        return (
+            f"<{type(self).__name__}: {families}, {self._prepared.counts.rows.sum():,} rows in "
+            f"{len(self.groups):,} clusters, effects {', '.join(self.effect_names)}>"
+        )
+
+    @property
+    def parameter_names(self) -> tuple[str, ...]:
+        """The names of the entries of the flat vector."""
+        return self._prepared.space.entry_names
+
+    def to_vector(self, params: Parameters) -> Floats:
+        """Return the parameters as a flat vector, in which every real value is a valid model."""
+        return flat_vector(self._prepared.space, params)
+
+    def from_vector(self, vector: ArrayLike) -> Parameters:
+        """Undo `to_vector`."""
+        return parameters_of(self._prepared.space, flat_vector(self._prepared.space, vector))
+
+    def loglik(
+        self,
+        params: Parameters | ArrayLike,
+        *,
+        order: Order = "auto",
+        adaptive: bool = True,
+        tol: float | None = None,
+        workers: int | None = None,
+    ) -> Loglik:
+        """Return the marginal log-likelihood.
+
+        Parameters
+        ----------
+        params : Parameters or flat vector
+        order, adaptive, tol, workers
+            As in `marginal_loglik`.
+        """
+        accuracy = check_options(order, adaptive, tol)
+        return loglik_at(self._prepared, params, accuracy, worker_count(workers))
+
+    def posterior(
+        self,
+        params: Parameters | ArrayLike,
+        *,
+        order: Order = "auto",
+        tol: float | None = None,
+        workers: int | None = None,
+    ) -> Posterior:
+        """Return the mode, mean and covariance of each cluster's effects, given its rows.
+
+        The arguments are those of `loglik`.
+        """
+        accuracy = check_options(order, True, tol)
+        return posterior_at(self._prepared, params, accuracy, worker_count(workers))
+
+    def derivatives(
+        self,
+        params: Parameters | ArrayLike,
+        *,
+        order: Order = "auto",
+        tol: float | None = None,
+        information: bool = True,
+        workers: int | None = None,
+    ) -> Derivatives:
+        """Return the log-likelihood with its gradient, cluster scores and observed information.
+
+        They are taken in the flat vector. At an integer order they are those of the value at
+        that order, whose grid moves with the parameters; the information is then a central
+        difference of the analytic gradient, at two more passes for each parameter.
+
+        Parameters
+        ----------
+        params : Parameters or flat vector
+        information : bool
+            False leaves it out, which is faster.
+        order, tol, workers
+            As in `marginal_loglik`.
+        """
+        accuracy, threads = check_options(order, True, tol), worker_count(workers)
+        return derivatives_at(
+            self._prepared, params, accuracy, threads, flag("information", information)
+        )
+
+    def order_study(
+        self,
+        params: Parameters | ArrayLike,
+        *,
+        orders: Sequence[int] | None = None,
+        adaptive: bool = True,
+        workers: int | None = None,
+    ) -> OrderStudy:
+        """Tabulate the log-likelihood over increasing orders, against the automatic rule.
+
+        Parameters
+        ----------
+        params : Parameters or flat vector
+        orders : sequence of int, optional
+            Ascending. By default from 1 to 51, as far as a grid has 100,000 nodes.
+        adaptive, workers
+            As in `marginal_loglik`.
+        """
+        effects = len(self.effect_names)
+        if orders is None:
+            orders = [order for order in _STUDY_ORDERS if order**effects <= _STUDY_NODES]
+        checked = [check_options(order, adaptive, None).order or 0 for order in orders]
+        if not checked or any(low >= high for low, high in pairwise([0, *checked])):
+            raise ValueError(f"orders must be one or more ascending integers, not {list(orders)}")
+        # The highest goes first, so that one past the limit is refused at once.
+        results = [
+            self.loglik(params, order=order, adaptive=adaptive, workers=workers)
+            for order in reversed(checked)
+        ][::-1]
+        reference = self.loglik(params, tol=1e-8 if effects <= 2 else 1e-6, workers=workers)
+        totals = np.array([result.total for result in results])
+        worst = np.array([abs(r.per_cluster - reference.per_cluster).max() for r in results])
+        change = np.diff(totals, prepend=np.nan)
+        return OrderStudy(
+            np.array(checked), totals, change, totals - reference.total, worst, reference
+        )
 
     def fit(
         self,
@@ -90,7 +244,6 @@ class Model(Likelihood):
             If no proper maximum was reached.
         """
         check_weighting(weighting, self.weights is not None, ("frequency", "sampling"))
-        settings = fit_settings(weighting == "sampling", order, tol, se, max_iterations, workers)
-        record, estimator = estimate(self, settings, start, fixed, progress)
-        warn_if_failed(record)
-        return Fit(record, estimator)
+        options = fit_options(weighting == "sampling", order, tol, se, max_iterations, workers)
+        result, problem = estimate(self._prepared, options, start, fixed, progress)
+        return Fit(warn_if_failed(result), problem)

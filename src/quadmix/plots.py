@@ -1,6 +1,6 @@
-"""Plots of studies, fits and predictions. They need matplotlib, from the extra `plot`.
+"""This module plots studies, fits and predictions. It needs matplotlib, from the extra `plot`.
 
-Each draws on the axes that it is given, or on new ones, and returns them.
+Each function draws on the axes that it is given, or on new ones, and returns them.
 """
 
 from typing import Any
@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 from scipy.special import kolmogi, ndtri
 
 from ._checks import Floats, one_of, vector
+from .estimation.inference import tail_of
 from .estimation.sensitivity import Sensitivity
+from .fits import GROUPING_NAMES, Fit
 from .likelihood.results import OrderStudy
-from .prediction.fit import Fit
-from .prediction.intervals import tail_of
 
 __all__ = ["order_study", "random_effects", "residuals", "sensitivity", "survival", "trajectory"]
 
@@ -41,7 +41,7 @@ def _band(ax: Axes, x: ArrayLike, rows: Floats, labels: tuple[str, str], style: 
 
 
 def order_study(study: OrderStudy, *, ax: Axes | None = None) -> Axes:
-    """The error of the log-likelihood against the order."""
+    """Plot the error of the log-likelihood against the order."""
     ax = _axes(ax, "order", "absolute error of the log-likelihood")
     floor = max(study.reference.total_error, 1e-16)
     ax.semilogy(study.orders, np.maximum(abs(study.error), floor / 100), "o-", label="total")
@@ -60,10 +60,12 @@ def order_study(study: OrderStudy, *, ax: Axes | None = None) -> Axes:
 def random_effects(
     fit: Fit, effect: str | None = None, *, level: float = 0.95, ax: Axes | None = None
 ) -> Axes:
-    """One effect in each cluster, in rising order: its posterior mean, plus or minus z SDs."""
+    """Plot one effect in each cluster, in rising order, as a posterior mean with an interval."""
     name = fit.effect_names[0] if effect is None else one_of("effect", effect, fit.effect_names)
-    inner = fit.effect_names.index(name) >= len(fit.effect_names) - fit._record.schema.inner_effects
-    table = fit.random_effects("inner" if inner else "outer")
+    terms, index = fit._result.space.spec.random_terms, fit.effect_names.index(name)
+    table = fit.random_effects(
+        next(GROUPING_NAMES[t.grouping] for t in terms if index in t.effects)
+    )
     table = table.iloc[np.argsort(table["mean", name].to_numpy(), kind="stable")]
     half = -ndtri(tail_of(level)) * table["sd", name]
     means, ranks = table["mean", name], np.arange(len(table))
@@ -107,7 +109,7 @@ def trajectory(
     level: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
-    """One subject's predicted mean at the rows of `new`, beside the population's.
+    """Plot one subject's predicted mean at the rows of `new`, beside the population's.
 
     The band covers the subject's own mean. `observed` is a pair of times and values to mark.
     """
@@ -134,8 +136,9 @@ def survival(
     level: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
-    """One subject's probability of no event by the times of `new`, with a band for their own."""
-    discrete = fit.submodels[fit._intake.asked_about(new, submodel)].family == "bernoulli"
+    """Plot one subject's probability of no event by the times of `new`, with a band."""
+    outcome = fit._inputs.spec.outcomes[fit._inputs.asked_about(new, submodel)]
+    discrete = not outcome.family.has_event_times
     options = {"submodel": submodel, "kind": "survival", "time": time if discrete else None}
     ax, _ = _predicted(
         fit, new, history, time, "probability of no event", ax, level=level, **options
@@ -146,9 +149,9 @@ def survival(
 
 
 def sensitivity(
-    result: Sensitivity[Any], parameter: str, *, level: float = 0.95, ax: Axes | None = None
+    result: Sensitivity, parameter: str, *, level: float = 0.95, ax: Axes | None = None
 ) -> Axes:
-    """An estimate and its Wald interval against the first of the held values that varies."""
+    """Plot an estimate and its Wald interval against the first of the held values that varies."""
     one_of("parameter", parameter, result.original.names)
     first = result.held[0]
     varying = [name for name in first if any(each[name] != first[name] for each in result.held)]
@@ -168,7 +171,7 @@ def sensitivity(
 def residuals(
     fit: Fit, *, submodel: str | None = None, rng: Any = 0, ax: Axes | None = None
 ) -> Axes:
-    """Simulated quantile residuals against uniform quantiles, with the line's slope taken out.
+    """Plot quantile residuals against uniform quantiles, with the line's slope taken out.
 
     Under a correct model the whole curve stays within the band about 95% of the time, or more.
     """

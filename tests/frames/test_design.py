@@ -1,45 +1,35 @@
-"""Designs against matrices built by hand."""
+"""These tests compare the designs of formulas with matrices that are written out."""
 
 import datetime
-import decimal
-import pickle
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import polars as pl
-import pyarrow as pa
 import pytest
+from frames.designs import (
+    ONES,
+    ROWS,
+    assert_same_model,
+    fixed,
+    fixed_columns,
+    ids_of,
+    link,
+    names,
+    quick_fit,
+    sample_columns,
+    with_value,
+)
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import BSpline, CubicSpline
+from scipy.linalg import block_diag
 
-from quadmix.frames import encoder
-from quadmix.frames.columns import read_table
-from quadmix.frames.design import build_design
-from quadmix.frames.groups import read_groups
-
-ROWS = 60
-ONES = np.ones(ROWS)
+import quadmix as qm
 
 
 @pytest.fixture
 def data():
-    rng = np.random.default_rng(0)
-    return {
-        "y": rng.integers(0, 2, ROWS),
-        "x": rng.integers(1, 400, ROWS) / 8,  # exact in float32
-        "n": rng.integers(1, 9, ROWS),
-        "flag": rng.random(ROWS) < 0.5,
-        "arm": rng.choice(["b", "a", "c"], ROWS),
-        "sex": rng.choice(["f", "m"], ROWS),
-        "g": rng.integers(10, 20, ROWS),
-    }
-
-
-def fixed(terms, data, **options):
-    return build_design(f"y ~ {terms} + (1 | g)", data, **options)
+    return sample_columns()
 
 
 def assert_columns(matrix, *columns):
@@ -51,78 +41,79 @@ def assert_same_span(matrix, expected):
     assert matrix.shape[1] == rank(matrix) == rank(expected) == rank(np.hstack([matrix, expected]))
 
 
-def groups_of(design):
-    return read_groups(design.levels[0], design.table)
-
-
-def ids_of(design):
-    groups = groups_of(design)
-    return groups.labels[groups.codes]
-
-
-def encode(fitted, data):
-    return fitted.encode(read_table(data, fitted.kinds, drop_missing=False))
-
-
-def with_value(values, row, value):
-    changed = values.tolist()
-    changed[row] = value
-    return changed
-
-
 def test_every_part_of_a_design(data):
-    formula = "cbind(y, n - y) ~ x * flag + offset(log(n)) + offset(x) + (x | g)"
-    design = build_design(formula, data, zero_formula="~ sex", weights="n")
-    x, n, flag = data["x"], data["n"], data["flag"]
-    assert design.response.name == "cbind(y, n - y)"
-    assert_array_equal(design.response.values, data["y"])
-    assert_array_equal(design.response.trials, n)
-    assert design.x_names == ("Intercept", "x", "flag", "x:flag")
-    assert_columns(design.x, ONES, x, flag, x * flag)
-    assert_allclose(design.offset, np.log(n) + x)
-    assert (design.z_names, design.z_blocks) == (("Intercept", "x"), ((0, 1),))
-    assert_columns(design.z, ONES, x)
-    assert design.zero_names == ("Intercept", "sex[T.m]")
-    assert_columns(design.zero_x, ONES, data["sex"] == "m")
-    assert_array_equal(design.weights, n)
-    assert_array_equal(ids_of(design), data["g"])
-    assert (groups_of(design).name, design.table.dropped) == ("g", 0)
-    assert design.x.flags.f_contiguous
+    formula = "cbind(y, n - y) ~ x * flag + offset(log(n)) + offset(x / 50) + (x | g)"
+    y, x, n, flag, g = (data[name] for name in ("y", "x", "n", "flag", "g"))
+    found = quick_fit(formula, data, "binomial", weights="n", weighting="row")
+    assert tuple(found.coef) == ("Intercept", "x", "flag", "x:flag")
+    assert (found.effect_names, found.n_dropped) == (("Intercept", "x"), 0)
+    assert "cor[Intercept, x]" in found.names
+    assert "cbind(y, n - y)" in str(found.summary())
+    assert_array_equal(ids_of(found), np.unique(g))
+    design, effects = np.c_[ONES, x, flag, x * flag], np.c_[ONES, x]
+    parts = {"trials": n, "offset": np.log(n) + x / 50, "weights": n}
+    assert_same_model(found, qm.Outcome(y, design, effects, g, family="binomial", **parts))
 
 
-def test_a_design_shares_no_memory_with_the_data(data):
-    design = build_design("x ~ 0 + offset(x) + (0 + x | g)", data, weights="x")
-    assert design.x.shape == (ROWS, 0)
-    for array in (design.response.values, design.offset, design.z, design.weights):
-        assert not np.shares_memory(array, data["x"])
+def test_the_design_of_the_zero_probability(data):
+    family = "zero_inflated_poisson"
+    found = fixed("1", data, family=family, zero_formula="~ sex")
+    assert found.names[1:3] == ("zero[Intercept]", "zero[sex[T.m]]")
+    zero_x = np.c_[ONES, data["sex"] == "m"]
+    assert_same_model(
+        found, qm.Outcome(data["y"], ONES, None, data["g"], family=family, zero_x=zero_x)
+    )
+
+
+def test_a_fit_shares_no_memory_with_the_data(data):
+    found = quick_fit(
+        "x ~ 0 + offset(x) + (0 + x | g)", data, weights="x", weighting="row", fixed={"sigma": 1}
+    )
+    assert found.coef == {}
+    before = found.fitted(), found.random_effects()
+    data["x"][:] = 1
+    assert_array_equal(found.fitted(), before[0])
+    assert_array_equal(found.random_effects(), before[1])
 
 
 @pytest.mark.parametrize(
     ("random", "blocks"),
     [
-        ("(x || g)", ((0,), (1,))),
-        ("(1 | g) + (0 + x | g)", ((0,), (1,))),
-        ("(arm | g) + (0 + x + n || g)", ((0, 1, 2), (3,), (4,))),
+        ("(x || g)", [1, 1]),
+        ("(1 | g) + (0 + x | g)", [1, 1]),
+        ("(arm | g) + (0 + x + n || g)", [3, 1, 1]),
     ],
 )
-def test_blocks(data, random, blocks):
-    assert build_design(f"y ~ {random}", data).z_blocks == blocks
+def test_only_effects_in_one_block_are_correlated(data, random, blocks):
+    found = quick_fit(f"y ~ {random}", data)
+    correlated = block_diag(*(np.ones((size, size)) for size in blocks))
+    assert len(found.effect_names) == len(correlated)
+    pairs = (
+        (found.effect_names[i], found.effect_names[j])
+        for i, j in np.argwhere(np.triu(correlated, 1))
+    )
+    expected = {f"cor[{one}, {other}]" for one, other in pairs}
+    assert {name for name in found.names if name.startswith("cor[")} == expected
 
 
 def test_treatment_coding(data):
     a, b, c = (data["arm"] == level for level in "abc")
     male = data["sex"] == "m"
-    design = fixed("arm * sex", data)
-    assert design.x_names[1:5] == ("arm[T.b]", "arm[T.c]", "sex[T.m]", "arm[T.b]:sex[T.m]")
-    assert_columns(design.x, ONES, b, c, male, b & male, c & male)
-    assert fixed("0 + arm", data).x_names == ("arm[a]", "arm[b]", "arm[c]")
-    assert_columns(fixed("0 + arm + sex", data).x, a, b, c, male)
-    assert_columns(fixed("C(arm, ref='b')", data).x, ONES, a, c)
-    assert_columns(fixed("C(arm, levels=['c', 'unused', 'b', 'a'])", data).x, ONES, b, a)
-    for terms in ("arm", "0 + arm"):
-        assert_columns(fixed(terms, data, intercept=False).x, b, c)
+    assert names("arm * sex", data)[1:5] == (
+        "arm[T.b]",
+        "arm[T.c]",
+        "sex[T.m]",
+        "arm[T.b]:sex[T.m]",
+    )
+    assert_columns(fixed_columns("arm * sex", data), ONES, b, c, male, b & male, c & male)
+    assert names("0 + arm", data) == ("arm[a]", "arm[b]", "arm[c]")
+    assert_columns(fixed_columns("0 + arm + sex", data), a, b, c, male)
+    assert_columns(fixed_columns("C(arm, ref='b')", data), ONES, a, c)
+    assert_columns(fixed_columns("C(arm, levels=['c', 'unused', 'b', 'a'])", data), ONES, b, a)
+    for terms in ("arm", "0 + arm"):  # Thresholds take the place of the intercept.
+        assert_columns(fixed_columns(terms, data, family="ordinal"), b, c)
     data["arm"] = pd.Categorical(data["arm"], ["unused", "c", "a", "b"])
-    assert_columns(fixed("arm", data).x, ONES, a, b)
+    assert_columns(fixed_columns("arm", data), ONES, a, b)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -137,8 +128,8 @@ def test_any_set_of_terms_has_full_rank_and_spans_its_indicators(data, seed):
         for name in term:
             product = (product[:, :, None] * parts[name][:, None, :]).reshape(ROWS, -1)
         expected.append(product)
-    design = fixed(" + ".join([str(seed % 2), *map(":".join, terms)]), data)
-    assert_same_span(design.x, np.hstack(expected))
+    design = fixed_columns(" + ".join([str(seed % 2), *map(":".join, terms)]), data)
+    assert_same_span(design, np.hstack(expected))
 
 
 @pytest.mark.parametrize(
@@ -156,144 +147,27 @@ def test_any_set_of_terms_has_full_rank_and_spans_its_indicators(data, seed):
     ],
 )
 def test_expressions(data, term, expected):
-    design = fixed(term, data)
-    assert design.x_names == ("Intercept", term)
-    assert_columns(design.x, ONES, expected(**data))
+    assert names(term, data) == ("Intercept", term)
+    assert_columns(fixed_columns(term, data), ONES, expected(**data))
 
 
 def test_bases(data):
     x = data["x"]
     knots = [x.min()] * 4 + [10, 30] + [x.max()] * 4
     splines = BSpline.design_matrix(x, knots, 3).toarray()
-    assert_columns(fixed("bs(x, knots=[10, 30])", data).x, ONES, splines[:, 1:])
+    assert_columns(fixed_columns("bs(x, knots=[10, 30])", data), ONES, splines[:, 1:])
     natural = CubicSpline(knots[3:-3], np.eye(4), bc_type="natural")(x)
-    assert_same_span(fixed("cr(x, knots=[10, 30])", data).x, natural)
-    assert_same_span(fixed("poly(x, 3)", data).x, np.vander(x, 4))
-    assert_columns(fixed("poly(x, 2, raw=True)", data).x, ONES, x, x * x)
-    assert fixed("cr(x, df=2)", data).x_names[1:] == ("cr(x, df=2)[1]", "cr(x, df=2)[2]")
+    assert_same_span(fixed_columns("cr(x, knots=[10, 30])", data), natural)
+    assert_same_span(fixed_columns("poly(x, 3)", data), np.vander(x, 4))
+    assert_columns(fixed_columns("poly(x, 2, raw=True)", data), ONES, x, x * x)
+    assert names("cr(x, df=2)", data)[1:] == ("cr(x, df=2)[1]", "cr(x, df=2)[2]")
 
 
 @pytest.mark.parametrize("name", ["scale", "time", "C", "exp", "np", "I", "lambda", "`a b`"])
 def test_a_column_may_be_named_like_a_function(data, name):
     x = data[name.strip("`")] = data["x"]
-    design = fixed(f"{name} + scale({name}) + np.log({name})", data)
-    assert_columns(design.x, ONES, x, (x - x.mean()) / x.std(ddof=1), np.log(x))
-
-
-CONTAINERS = {
-    "lists": lambda columns: columns,
-    "pandas": pd.DataFrame,
-    "objects": lambda columns: pd.DataFrame(columns, dtype=object),
-    "nullable": lambda columns: pd.DataFrame(columns).convert_dtypes(),
-    "arrow": lambda columns: pd.DataFrame(columns).convert_dtypes(dtype_backend="pyarrow"),
-    "narrow": lambda columns: pd.DataFrame(columns).astype({"x": "float32", "n": "Int8"}),
-    "categories": lambda columns: pd.DataFrame(columns).astype(
-        {"arm": "category", "g": "category"}
-    ),
-    "dictionary": lambda columns: pa.table(
-        columns | {"arm": pa.array(columns["arm"]).dictionary_encode()}
-    ).to_pandas(types_mapper=pd.ArrowDtype),
-    "repeated index": lambda columns: pd.DataFrame(columns, index=["r"] * ROWS),
-    "polars": pl.DataFrame,
-    "polars types": lambda columns: pl.DataFrame(columns).cast(
-        {"arm": pl.Categorical, "x": pl.Decimal(10, 3), "n": pl.UInt8, "g": pl.Int128}
-    ),
-}
-
-
-@pytest.mark.parametrize("container", CONTAINERS)
-@pytest.mark.parametrize("missing", [None, "y", "x", "n", "flag", "arm", "g", "sex"])
-def test_every_container_gives_the_same_design(data, container, missing):
-    columns = {name: values.tolist() for name, values in data.items()}
-    if missing:
-        columns[missing][3] = None
-    design = fixed("scale(x) + I(n^4) + flag + arm", CONTAINERS[container](columns))
-    rows = np.delete(np.arange(ROWS), [] if missing in (None, "sex") else [3])
-    x, n, flag, arm = (data[name][rows] for name in ("x", "n", "flag", "arm"))
-    assert_array_equal(design.table.rows, rows)
-    assert design.table.dropped == ROWS - len(rows)
-    assert design.x_names == ("Intercept", "scale(x)", "I(n^4)", "flag", "arm[T.b]", "arm[T.c]")
-    scaled = (x - x.mean()) / x.std(ddof=1)
-    assert_columns(design.x, ONES[rows], scaled, n**4, flag, arm == "b", arm == "c")
-    assert_array_equal(ids_of(design), data["g"][rows])
-
-
-@pytest.mark.parametrize("value", [np.nan, pd.NA, pd.NaT, decimal.Decimal("NaN")])
-def test_every_spelling_of_missing(data, value):
-    data |= {"n": with_value(data["n"], 0, value), "sex": with_value(data["sex"], 1, value)}
-    assert fixed("x", data, weights="n", zero_formula="~ sex").table.rows[0] == 2
-
-
-def test_nan_is_missing_where_it_differs_from_null(data):
-    data["x"][0] = np.nan
-    arrow = pa.table(data).to_pandas(types_mapper=pd.ArrowDtype)
-    assert fixed("x", pl.DataFrame(data)).table.dropped == fixed("x", arrow).table.dropped == 1
-
-
-def test_integer_levels_keep_their_names_beside_a_nan(data):
-    data["n"] = np.array(with_value(data["n"] % 2, 0, np.nan))
-    assert fixed("C(n)", data).x_names == ("Intercept", "C(n)[T.1]")
-
-
-@pytest.mark.parametrize(
-    ("blocked", "frame"), [("polars", "dict"), ("pyarrow", "__import__('polars').DataFrame")]
-)
-def test_optional_packages_are_not_needed(blocked, frame):
-    script = f"""
-import sys
-sys.modules[{blocked!r}] = None
-from quadmix.frames.columns import read_table
-from quadmix.frames.design import build_design
-from quadmix.frames.groups import read_groups
-data = {frame}(dict(y=[True, False, None], a=["p", "q", "p"], g=["u", "v", "u"]))
-print(build_design("y ~ a + (1 | g)", data).x.tolist())
-"""
-    output = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert output.strip() == "[[1.0, 0.0], [1.0, 1.0]]"
-
-
-@pytest.mark.parametrize(
-    ("y", "codes", "levels", "ordered"),
-    [
-        ([2, 0, 1], [2, 0, 1], None, False),
-        ([True, False, True], [1, 0, 1], (False, True), True),
-        ([True, True, True], [1, 1, 1], (False, True), True),
-        (["yes", "no", "yes"], [1, 0, 1], ("no", "yes"), False),
-        (pd.Categorical(["lo", "hi", "lo"], ["lo", "mid", "hi"]), [0, 1, 0], ("lo", "hi"), True),
-        (pd.Categorical(["lo", "hi", "lo"]), [1, 0, 1], ("hi", "lo"), False),
-        (pd.Categorical(["a", "b", "a"], ordered=True), [0, 1, 0], ("a", "b"), True),
-        (pd.Categorical([5, 1, 3]), [2, 0, 1], (1, 3, 5), True),
-        (pl.Series(["lo", "hi", "lo"], dtype=pl.Enum(["lo", "hi"])), [0, 1, 0], ("lo", "hi"), True),
-    ],
-)
-def test_responses(y, codes, levels, ordered):
-    response = build_design("y ~ (1 | g)", {"y": y, "g": [1, 1, 2]}).response
-    assert response.values.dtype == np.float64
-    assert (response.values.tolist(), response.levels, response.ordered) == (codes, levels, ordered)
-
-
-@pytest.mark.parametrize(
-    "make", [list, pd.array, pl.Series, lambda ids: pd.Categorical(ids, [ids[0], 7, ids[1]])]
-)
-def test_long_integer_ids_stay_exact(make):
-    ids = [2**60 + 1, 2**60, None, 2**60 + 1]
-    design = build_design("y ~ (1 | g)", {"y": [0, 1, 0, 1], "g": make(ids)})
-    assert groups_of(design).labels.dtype == groups_of(design).codes.dtype == np.int64
-    assert groups_of(design).labels.tolist() == [2**60, 2**60 + 1]
-    assert groups_of(design).codes.tolist() == [1, 0, 1]
-
-
-def test_ids_beyond_64_bits_stay_apart():
-    ids = [-1, 2**63, 2**63 + 1]
-    assert ids_of(build_design("y ~ (1 | g)", {"y": [0, 1, 0], "g": ids})).tolist() == ids
-
-
-def test_a_combined_factor_has_tuples_for_ids(data):
-    design = build_design("y ~ (1 | arm:g) + (0 + x | g:arm)", data)
-    pairs = list(zip(data["arm"].tolist(), data["g"].tolist(), strict=True))
-    assert groups_of(design).name == "arm:g"
-    assert groups_of(design).labels.tolist() == sorted(set(pairs))
-    assert ids_of(design).tolist() == pairs
+    design = fixed_columns(f"0 + {name} + scale({name}) + np.log({name})", data)
+    assert_columns(design, x, (x - x.mean()) / x.std(ddof=1), np.log(x))
 
 
 @pytest.mark.parametrize(
@@ -355,7 +229,7 @@ def test_bad_data_are_explained(data, terms, message):
         fixed(terms, data)
 
 
-def test_bad_arguments_are_explained(data, monkeypatch):
+def test_bad_arguments_are_explained(data):
     frame = pd.DataFrame(data)
     with pytest.raises(ValueError, match="2 columns named 'x'"):
         fixed("x", frame.rename(columns={"n": "x"}))
@@ -363,37 +237,41 @@ def test_bad_arguments_are_explained(data, monkeypatch):
         fixed("x", frame[:0])
     with pytest.raises(TypeError, match="not ndarray"):
         fixed("x", frame.to_numpy())
+    with pytest.raises(TypeError, match=r"not LazyFrame.*collect its rows"):
+        fixed("x", pl.LazyFrame(data))
     with pytest.raises(TypeError, match="weights must be a string"):
         fixed("x", frame, weights=ONES)
-    monkeypatch.setattr(encoder, "MAX_CELLS", ROWS)
-    with pytest.raises(ValueError, match="60 rows and 2 columns"):
-        fixed("x", frame)
+    many = np.arange(4_300_000) % 500
+    with pytest.raises(ValueError, match="4,300,000 rows and 500 columns"):
+        fixed("C(x)", {"y": many, "x": many, "g": many})
 
 
-def test_new_rows_are_encoded_as_they_were_in_training(data):
-    formula = "y ~ bs(x, df=5) + cr(n, 3):sex + arm + offset(center(x)) + (scale(x) | g)"
-    design = build_design(formula, data, zero_formula="~ poly(x, 2) + C(n)")
-    restored = pickle.loads(pickle.dumps(design.encoder))
+def test_new_rows_are_encoded_as_they_were_in_training(data, tmp_path):
+    formula = "y ~ bs(x, df=5) + cr(n, 3):sex + arm + offset(center(x) / 50) + (scale(x) | g)"
+    found = quick_fit(formula, data, "zero_inflated_poisson", zero_formula="~ poly(x, 2) + C(n)")
+    found.save(tmp_path / "fit.json")
+    restored = qm.load(tmp_path / "fit.json")
+    assert restored.loglik_of(data).total == pytest.approx(found.loglik, abs=1e-3)
     predictors = pd.DataFrame(data).drop(columns=["y", "g"])
     picks = [np.random.default_rng(size).integers(0, ROWS, size) for size in range(1, 12)]
     with ThreadPoolExecutor(4) as pool:
-        results = list(
-            pool.map(encode, [restored] * len(picks), [predictors.iloc[rows] for rows in picks])
-        )
-    for rows, encoded in zip(picks, results, strict=True):
-        for part in ("x", "offset", "z", "zero_x"):
-            assert_allclose(getattr(encoded, part), getattr(design, part)[rows], atol=1e-14)
+        results = list(pool.map(restored.predict, [predictors.iloc[rows] for rows in picks]))
+    for rows, predicted in zip(picks, results, strict=True):
+        assert_allclose(predicted, found.predict(predictors)[rows], rtol=1e-10)
 
 
-def test_the_encoder_does_not_grow_with_the_data(data):
+def test_a_saved_fit_does_not_grow_with_the_data(data, tmp_path):
     larger = {name: np.tile(values, 50) for name, values in data.items()}
-    larger["g"] = np.arange(50 * ROWS)
-    small, large = (fixed("bs(x, 4) + cr(x, 3) + arm", rows).encoder for rows in (data, larger))
-    assert len(pickle.dumps(large)) == len(pickle.dumps(small))
+    larger["g"] = np.arange(50 * ROWS) // 2
+    sizes = []
+    for rows in (data, larger):
+        fixed("bs(x, 4) + cr(n, 3) + arm", rows).save(tmp_path / "fit.json")
+        sizes.append((tmp_path / "fit.json").stat().st_size)
+    assert sizes[1] < sizes[0] + 1000  # Only the digits of the numbers and the message may differ.
 
 
-def test_a_model_without_predictors_encodes_every_row(data):
-    assert encode(fixed("1", data).encoder, {"g": [1, 2]}).x.tolist() == [[1], [1]]
+def test_a_model_without_predictors_predicts_every_row(data):
+    assert_columns(fixed_columns("1", data, {"g": [1, 2]}), [1, 1])
 
 
 @pytest.mark.parametrize(
@@ -407,6 +285,6 @@ def test_a_model_without_predictors_encodes_every_row(data):
     ],
 )
 def test_bad_new_rows_are_explained(data, change, message):
-    fitted = fixed("bs(x, df=4) + arm", data).encoder
+    fitted = fixed("bs(x, df=4) + arm", data)
     with pytest.raises((ValueError, TypeError), match=message):
-        encode(fitted, {"x": [9.0, 10.0], "arm": ["a", "b"]} | change)
+        link(fitted, {"x": [9.0, 10.0], "arm": ["a", "b"]} | change)

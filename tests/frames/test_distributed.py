@@ -87,8 +87,14 @@ def assert_same(found, expected):
     assert found.loglik == pytest.approx(expected.loglik, abs=1e-8)
     assert found.estimates == pytest.approx(expected.estimates, rel=1e-6, abs=1e-7)
     assert found.se == pytest.approx(expected.se, rel=1e-6, nan_ok=True)
-    for name in ("rows", "clusters", "inner_clusters", "sample_size", "dropped", "notes"):
-        assert getattr(found._record, name) == getattr(expected._record, name)
+    for name in ("n_rows", "n_clusters", "n_dropped"):
+        assert getattr(found, name) == getattr(expected, name)
+    # The other lines have the counts, the notes, and the BIC, which needs the weighted rows.
+    lines, expected_lines = (
+        [line for line in fit.summary().lines if not line.startswith("Log-likelihood")]
+        for fit in (found, expected)
+    )
+    assert lines == expected_lines
 
 
 def both(formula, frame, partitions=3, **options):
@@ -129,7 +135,7 @@ def test_a_worker_is_lost(client, data, monkeypatch):
         if progress.passes == 2:
             held = client.has_what()
             lost.append(max(held, key=lambda address: len(held[address])))
-            assert any("_model" in str(key) for key in held[lost[0]])
+            assert any("_prepare_partition" in str(key) for key in held[lost[0]])
             with pytest.raises(OSError, match=r"[Cc]losed|reset"):
                 client.run(os._exit, 1, workers=lost)
 

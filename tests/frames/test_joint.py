@@ -159,15 +159,22 @@ def test_current_value_against_brute_force(shape, family, trend):
     assert_allclose(fit.predict(new, visits, submodel="event"), expected, rtol=0, atol=1e-6)
 
 
-@pytest.mark.parametrize("family", ["weibull", "spline_hazard"])
+@pytest.mark.parametrize("family", ["weibull", "hazard"])
 @pytest.mark.parametrize("association", ["loadings", "current_value"])
 def test_derivatives_of_hazards(family, association):
-    visits, people = trial(0.8, count=25)
-    options = {"family": family, "association": association, "time": "t"}
-    fit = joint_fit(
-        visits, "y ~ t + offset(base) + (t | id)", "Surv(end, died) ~ dose", people, **options
-    )
-    model = fit._estimator.model
+    visits, rows = trial(0.8, count=25)
+    x = line(visits["t"])
+    marker = qm.Outcome(visits["y"], x, x, visits["id"], family="gaussian", offset=visits["base"])
+    options, z = {"association": association, "time": rows["end"]}, None
+    if (family, association) != ("weibull", "loadings"):  # these have several rows in time
+        rows = rows.merge(pd.DataFrame({"share": [0.2, 0.6, 1]}), "cross")
+        rows = rows.assign(t=rows["end"] * rows["share"], died=rows["died"] & (rows["share"] == 1))
+        options |= {"exposure": rows["end"] / 3, "time": rows["t"] if family == "weibull" else None}
+    if association == "current_value":
+        z = line(rows["t"])
+        options["association"] = qm.CurrentValue("marker", z, rows["base"])
+    event = qm.Outcome(rows["died"], line(rows["dose"]), z, rows["id"], family=family, **options)
+    model = qm.Model({"marker": marker, "event": event})
     point = 0.3 * np.cos(np.arange(len(model.parameter_names)))
     for order in (1, "auto"):
         options = {"order": order, "tol": 1e-10 if order == "auto" else None, "workers": 1}

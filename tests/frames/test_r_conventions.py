@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from frames.designs import fixed_columns, link
 from numpy.testing import assert_allclose
 from scipy.interpolate import BSpline, CubicSpline
 
 import quadmix as qm
-from quadmix.frames.design import build_design
 
 RNG, ROWS = np.random.default_rng(0), 150
 DATA = pd.DataFrame(
@@ -115,15 +115,14 @@ def test_parentheses_around_offsets_and_random_terms(right):
 
 def test_ns_has_the_columns_of_r():
     """From splines::ns(x, knots = c(2, 5), Boundary.knots = c(1, 10)) in R 4.6.1."""
-    data = {"x": [0, 2.5, 7, 12], "y": [0] * 4, "g": [0] * 4}
     expected = [
         [0.1831448589, -0.4761766332, 0.2930317743],
         [-0.1191867766, 0.5390522859, -0.3313238426],
         [0.4319518539, 0.3469251799, 0.1461229662],
         [-0.6434108527, 0.4728682171, 1.1705426357],
     ]
-    formula = "y ~ 0 + ns(x, knots=[2, 5], lower_bound=1, upper_bound=10) + (1 | g)"
-    assert_allclose(build_design(formula, data).x, expected, atol=1e-9)
+    terms = "0 + ns(dose, knots=[2, 5], lower_bound=1, upper_bound=10)"
+    assert_allclose(fixed_columns(terms, DATA, {"dose": [0, 2.5, 7, 12]}), expected, atol=1e-9)
 
 
 def test_ns_spans_the_natural_splines_and_goes_on_straight(tmp_path):
@@ -139,9 +138,10 @@ def test_ns_spans_the_natural_splines_and_goes_on_straight(tmp_path):
 
 
 def test_round_takes_halves_as_r_does():
-    data = {"x": [0.15, 0.25, 0.35, 2.5, 1e300], "y": [0] * 5, "g": [0] * 5}
-    columns = build_design("y ~ 0 + round(x, 1) + round(x) + (1 | g)", data).x.T
-    assert columns.tolist() == [[0.1, 0.2, 0.3, 2.5, 1e300], [0, 0, 0, 2, 1e300]]
+    new = {"x": [0.15, 0.25, 0.35, 2.5, 1e300]}
+    tenths, wholes = (link(fit(f"0 + offset(round(x, {digits}))"), new) for digits in (1, 0))
+    assert tenths.tolist() == [0.1, 0.2, 0.3, 2.5, 1e300]
+    assert wholes.tolist() == [0, 0, 0, 2, 1e300]
 
 
 def test_an_ordered_response():

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import quadmix as qm
@@ -23,7 +24,7 @@ def patterns(table, column):
     return {who: "".join(map(str, rows[column])) for who, rows in table.groupby("who")}
 
 
-@pytest.mark.parametrize("container", [dict, pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("container", [dict, pd.DataFrame, pl.DataFrame, pa.table])
 @pytest.mark.parametrize(
     ("options", "observed", "dropout"),
     [

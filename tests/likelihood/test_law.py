@@ -150,18 +150,14 @@ def test_every_family_passes_the_checks_and_simulates_its_own_law(family, link):
         {"dispersion": 30} if family == "beta" else {}
     )
     z = [[1, 0], [1, 1]]
-    law = qm.SharedEffectLaw(
-        qm.Conditional(family, [0.3, -0.2], z, link=link, **options),
-        qm.Conditional("bernoulli", [1, 0], z),
-        qm.Normal(0, [[0.3, 0.1], [0.1, 0.2]]),
-    )
+    outcome = qm.Conditional(family, [0.3, -0.2], z, link=link, **options)
+    response = qm.Conditional("bernoulli", [1, 0], z)
+    law = qm.SharedEffectLaw(outcome, response, qm.Normal(0, [[0.3, 0.1], [0.1, 0.2]]))
     report = law.check()
     assert report, report
     assert report.kind == ("density" if family in ("gaussian", "gamma", "beta") else "mass")
     # The mean of g(y) / f(y) under f is 1, for any law g; here that of a slightly narrower effect.
-    narrower = qm.SharedEffectLaw(
-        law._outcome.law, law._response.law, qm.Normal(0.1, 0.2 * np.eye(2))
-    )
+    narrower = qm.SharedEffectLaw(outcome, response, qm.Normal(0.1, 0.2 * np.eye(2)))
     y = law.simulate(4000, rng).y
     ratios = np.exp(narrower.outcome_marginal(y).log_value - law.outcome_marginal(y).log_value)
     assert abs(ratios.mean() - 1) < 4 * ratios.std() / np.sqrt(4000)

@@ -12,7 +12,6 @@ from prediction.trials import clustered, line, shuffled
 from scipy import special, stats
 
 import quadmix as qm
-from quadmix.prediction import intake
 
 NEW = pd.DataFrame(
     {"id": ["c7", "new", "c3", "c7", "unseen"], "x": [0.5, -1.0, 2.0, -0.3, 0.1], "n": 9, "y": 0}
@@ -124,20 +123,19 @@ def test_the_loglik_of_new_clusters(family, link):
 
 
 @pytest.mark.parametrize("family", ["bernoulli", "poisson", "ordinal"])
-def test_a_row_does_not_depend_on_the_others_or_on_blocks(family):
+def test_a_row_does_not_depend_on_the_others_or_on_blocks(family, monkeypatch):
     fit, data = fitted(family, None, 2)
     new = pd.concat([data[:40], NEW.assign(x=NEW["x"] * 4)])
     together = fit.predict(new, data)
     apart = [fit.predict(new.iloc[[k]], data)[0] for k in range(len(new))]
     assert_allclose(together, apart, rtol=2e-7, atol=2e-7)
-    request = fit._intake.request(new, data, None, None, None)
-    in_blocks = request.answer(lambda asked: asked.integrated(fit._predictor, 1), most_rows=17)
-    assert_allclose(in_blocks, together, rtol=1e-7, atol=1e-7)
+    monkeypatch.setattr("quadmix.prediction.inputs.BLOCK_ROWS", 17)
+    assert_allclose(fit.predict(new, data), together, rtol=1e-7, atol=1e-7)
 
 
 def test_more_rows_than_a_block_keep_their_order():
     fit, data = fitted("gaussian", None, 2)
-    picks = np.random.default_rng(0).integers(0, len(data), 2 * intake.BLOCK_ROWS)
+    picks = np.random.default_rng(0).integers(0, len(data), 40_000)
     assert_allclose(fit.predict(data.iloc[picks], data), fit.fitted()[picks], atol=1e-9)
 
 

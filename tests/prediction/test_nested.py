@@ -79,11 +79,10 @@ def test_gaussian_predictions_and_draws_have_the_closed_form():
     assert stats.kstest(fit.residuals(), "uniform").pvalue > 0.01
 
 
-def test_blocks_keep_schools_whole():
+def test_blocks_keep_schools_whole(monkeypatch):
     fit, data = fitted("bernoulli")
-    request = fit._intake.request(data[:30], data, None, None, None)
-    in_blocks = request.answer(lambda asked: asked.integrated(fit._predictor, 1), most_rows=20)
-    assert_allclose(in_blocks, fit.fitted()[:30], rtol=0, atol=1e-6)
+    monkeypatch.setattr("quadmix.prediction.inputs.BLOCK_ROWS", 20)
+    assert_allclose(fit.predict(data[:30], data), fit.fitted()[:30], rtol=0, atol=1e-6)
 
 
 def test_arrays_intervals_and_saving(tmp_path):

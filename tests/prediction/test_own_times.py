@@ -1,6 +1,5 @@
 """A current value that jumps or bends at a subject's own times, against integrals split by hand."""
 
-import hashlib
 import json
 from functools import cache
 
@@ -16,6 +15,7 @@ from prediction.trials import (
     shuffled,
     spline_knots,
 )
+from saved_files import write_with_checksum
 from scipy import interpolate, special
 
 import quadmix as qm
@@ -234,7 +234,7 @@ def test_simulation_and_intervals_across_a_jump():
 
 
 @pytest.mark.parametrize("term", [JUMP, "I(t * (t > 6) + (t > 2))"])
-def test_after_loading_even_a_file_without_the_optional_fields(term, tmp_path):
+def test_after_loading_even_a_file_whose_times_were_never_searched(term, tmp_path):
     own, path = study(term), tmp_path / "fit.json"
     own.fit.save(path)
     expected = own.survival(own.new)
@@ -242,9 +242,5 @@ def test_after_loading_even_a_file_without_the_optional_fields(term, tmp_path):
         found = qm.load(path).predict(own.new, own.visits, submodel="event")
         assert_allclose(found, expected, rtol=0, atol=1e-6)
         document = json.loads(path.read_text())
-        content = document["content"]
-        content["record"]["schema"]["outcomes"][1][1]["time_rule"].pop("searched", None)
-        text = json.dumps(content, sort_keys=True)
-        path.write_text(
-            json.dumps(document | {"sha256": hashlib.sha256(text.encode()).hexdigest()})
-        )
+        document["content"]["model"]["outcomes"][1]["time_rule"]["searched"] = 0
+        write_with_checksum(document, path)

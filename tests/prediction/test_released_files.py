@@ -4,30 +4,41 @@ import json
 
 import pytest
 from numpy.testing import assert_allclose
-from oracles import ROOT
+from saved_files import KEPT, rewrite_as_javascript_would
 
 import quadmix as qm
 
-FOLDER = ROOT / "tests" / "saved" / "kinds_1"
-EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+EXPECTED = {
+    path.parent.name: json.loads(path.read_text()) for path in sorted(KEPT.glob("*/expected.json"))
+}
 
 
-def arguments(expected, request):
+def arguments(tables, expected, request):
     if "rows" in expected:
         return qm.Rows(**expected["rows"]), qm.Rows(**expected["rows"], y=expected["y"]), None
-    history = {name: EXPECTED["history"][table] for name, table in request["history"].items()}
-    return EXPECTED["new"][request["new"]], history.get("", history), request["submodel"] or None
+    history = {name: tables["history"][table] for name, table in request["history"].items()}
+    return tables["new"][request["new"]], history.get("", history), request["submodel"] or None
 
 
-@pytest.mark.parametrize("name", EXPECTED["fits"])
-def test_a_version_1_file(name):
-    fit, expected = qm.load(FOLDER / f"{name}.json"), EXPECTED["fits"][name]
+@pytest.mark.parametrize(
+    ("folder", "name"), [(folder, name) for folder, own in EXPECTED.items() for name in own["fits"]]
+)
+def test_a_kept_file_as_it_is_and_saved_again(folder, name, tmp_path):
+    fit, path = qm.load(KEPT / folder / f"{name}.json"), tmp_path / "fit.json"
+    fit.save(path)
+    rewrite_as_javascript_would(path)
+    for each in (fit, again := qm.load(path)):
+        assert_answers(each, EXPECTED[folder], EXPECTED[folder]["fits"][name])
+    assert str(again.summary()) == str(fit.summary())
+
+
+def assert_answers(fit, tables, expected):
     assert (fit.loglik, fit.converged) == (expected["loglik"], expected["converged"])
     assert list(fit.boundary) == expected["boundary"]
     assert fit.estimates == pytest.approx(expected["estimates"], rel=1e-9, nan_ok=True)
     assert fit.se == pytest.approx(expected["se"], rel=1e-9, nan_ok=True)
     for request in expected["requests"]:
-        new, history, submodel = arguments(expected, request)
+        new, history, submodel = arguments(tables, expected, request)
         close = {"rtol": 1e-6, "atol": 1e-6}
         assert_allclose(fit.predict(new, submodel=submodel), request["population"], **close)
         assert_allclose(fit.predict(new, history, submodel=submodel), request["given"], **close)

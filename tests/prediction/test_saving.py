@@ -1,10 +1,10 @@
 """Saved and pickled fits, and fits shared between threads."""
 
 import copy
-import hashlib
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 import warnings
@@ -17,13 +17,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import ROOT
 from prediction.trials import PATIENTS, VISITS, clustered, line, pbc_fit
+from saved_files import KEPT, VERSIONS, rewrite_as_javascript_would, write_with_checksum
 
 import quadmix as qm
-from quadmix.prediction import saving
 
-KEPT = ROOT / "tests" / "saved"
 MODELS = {
     "gaussian": "scale(y) ~ bs(x, df=4) + cr(shift, df=3):arm + band + (scale(x) | id)",
     "binomial": "cbind(y, n - y) ~ poly(x, 2) + C(arm, ref='b') + offset(center(shift)) + (1 | id)",
@@ -45,6 +43,10 @@ def fitted(family):
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "fit.json"
+
+
+def kept(version):
+    return json.loads((KEPT / f"version_{version}.json").read_text())
 
 
 def reloaded(fit, path):
@@ -73,6 +75,24 @@ def test_a_reloaded_or_unpickled_fit_predicts_bit_for_bit(family, path):
     first = path.read_bytes()
     qm.load(path).save(path)
     assert path.read_bytes() == first
+    rewrite_as_javascript_would(path)
+    assert_same_answers(fit, qm.load(path), data[:20], data[10:])
+
+
+def test_labels_of_every_type_survive_another_json_writer(path):
+    data = clustered("gaussian", clusters=40)
+    labels = {"long": [2**60 + 1, 2**60 + 2], "part": [0.5, 2.0, 1e300], "text": ["1", "ü", "nan"]}
+    data = data.assign(**{name: (own * 200)[:200] for name, own in labels.items()})
+    data["text"] = data["text"].sample(frac=1, random_state=0).to_numpy()
+    fit = qm.fit("y ~ C(long) + C(part) + C(text) + C(x > 0) + (1 | id)", data, family="gaussian")
+    fit.save(path)
+    rewrite_as_javascript_would(path)
+    assert_same_answers(fit, qm.load(path), data[:20], data[10:])
+
+
+def test_the_present_version_has_kept_files(path):
+    fitted("ordinal")[0].save(path)
+    assert json.loads(path.read_text())["version"] == VERSIONS[-1]
 
 
 @pytest.mark.parametrize("family", ["weibull", "spline_hazard"])
@@ -112,7 +132,7 @@ def test_the_file_has_no_row_and_no_id(path):
     assert path.stat().st_size < 1.05 * len(text)
 
 
-@pytest.mark.parametrize("version", range(1, saving.VERSION + 1))
+@pytest.mark.parametrize("version", VERSIONS)
 def test_the_kept_file_of_each_version(version):
     fit = qm.load(KEPT / f"version_{version}.json")
     expected = json.loads((KEPT / f"expected_{version}.json").read_text())
@@ -145,28 +165,25 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
         (lambda text: "id,y\n1,2\n", "not from Fit.save"),
         (lambda text: "[1, 2]", "not a fit that quadmix saved"),
         (lambda text: '{"format": "other"}', "not a fit that quadmix saved"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*upgrade"),
-        (lambda text: text.replace('"outcome.Intercept": ', '"outcome.Intercept": 1'), "checksum"),
+        (lambda text: re.sub('"version": .', '"version": 99', text), "version 99.*upgrade"),
+        (lambda text: text.replace('"passes": ', '"passes": 1'), "checksum"),
         (lambda text: text.replace("sha256", "sha"), "damaged"),
         (lambda text: text + " " * 10**6, "larger than the limit"),
     ],
 )
-def test_bad_files_are_explained(edit, message, path, monkeypatch):
-    monkeypatch.setattr(saving, "MAX_FILE_BYTES", 10**6)
-    path.write_text(edit((KEPT / "version_1.json").read_text()))
+@pytest.mark.parametrize("version", VERSIONS)
+def test_bad_files_are_explained(version, edit, message, path, monkeypatch):
+    monkeypatch.setattr("quadmix.serialization.files.MAX_FILE_BYTES", 10**6)
+    path.write_text(edit((KEPT / f"version_{version}.json").read_text()))
     with pytest.raises(ValueError, match=message):
         qm.load(path)
 
 
-def write_with_checksum(document, path):
-    digest = hashlib.sha256(json.dumps(document["content"], sort_keys=True).encode()).hexdigest()
-    path.write_text(json.dumps(document | {"sha256": digest}))
-
-
-def test_a_formula_in_a_file_is_never_run(path):
-    document, marker = json.loads((KEPT / "version_1.json").read_text()), path.with_name("ran")
+@pytest.mark.parametrize(("version", "key"), [(1, "formulas"), (2, "submodels")])
+def test_a_formula_in_a_file_is_never_run(version, key, path):
+    document, marker = kept(version), path.with_name("ran")
     formula = f"y ~ I(open({marker.as_posix()!r}, 'w')) + (1 | id)"
-    document["content"]["formulas"]["outcome"]["formula"] = formula
+    document["content"][key]["outcome"]["formula"] = formula
     write_with_checksum(document, path)
     with pytest.raises(ValueError, match=r"open\(\) is not one of the functions"):
         qm.load(path)
@@ -185,10 +202,26 @@ def test_a_formula_in_a_file_is_never_run(path):
         ("formulas.outcome.encoder.states.$pairs.0.1", {}),
         ("formulas.outcome.encoder.x.1.0.1", 7),
         ("formulas.event.levels", [["year"]]),
+        ("parameters.sd[Intercept].covariance_root", [1.0]),
+        ("parameters.sd[Intercept].unconstrained", "inf"),
+        ("model.random_terms.0.grouping", 1),
+        ("model.random_terms.0.effects", [0, 5]),
+        ("model.random_terms.0.covariance", "banded"),
+        ("model.outcomes.1.time_rule.nodes", 10**9),
+        ("model.outcomes.1.time_rule", None),
+        ("model.outcomes.1.categories", 10**9),
+        ("model.outcomes.1.associations.0.source", "event"),
+        ("fit.rows", [1]),
+        ("submodels.outcome.levels", {}),
+        ("submodels.outcome.transforms", {}),
+        ("submodels.outcome.matrices.mean.1.0.position", 7),
+        ("submodels.outcome.matrices.mean.1.0.expression", "bili"),
+        ("submodels.outcome.matrices.effects", [[]]),
+        ("submodels.event.groupings", [["year"]]),
     ],
 )
 def test_content_that_does_not_hang_together_is_refused_on_loading(keys, value, path):
-    document = json.loads((KEPT / "version_1.json").read_text())
+    document = kept(1 if keys.startswith(("record", "formulas")) else 2)
     *parents, last = (int(key) if key.isdigit() else key for key in keys.split("."))
     reduce(getitem, parents, document["content"])[last] = value
     write_with_checksum(document, path)
@@ -200,7 +233,7 @@ def places_in(value):
     keys = value if isinstance(value, dict) else range(len(value) * isinstance(value, list))
     for key in keys:
         yield value, key
-        if isinstance(value[key], dict | list) and key != "$array":
+        if isinstance(value[key], dict | list) and key not in ("$array", "covariance_root"):
             yield from places_in(value[key])
 
 
@@ -209,7 +242,7 @@ def mutate(document, rng):
     places = list(places_in(document["content"]))
     parent, key = places[rng.integers(len(places))]
     values = [None, -1, 0, 1, 3, 10**9, 0.5, 1e308, True, "", "year", [], {}, [[]], [7] * 3]
-    values += [{"$float": "nan"}, {"$array": [[2], [1, 2]]}]
+    values += ["nan", {"$float": "nan"}, {"$array": [[2], [1, 2]]}]
     if rng.random() < 0.2:
         del parent[key]
     else:
@@ -217,8 +250,9 @@ def mutate(document, rng):
     return document
 
 
-def test_edited_files_with_a_good_checksum_work_or_are_refused(path):
-    document, rng = json.loads((KEPT / "version_1.json").read_text()), np.random.default_rng(0)
+@pytest.mark.parametrize("version", VERSIONS)
+def test_edited_files_with_a_good_checksum_work_or_are_refused(version, path):
+    document, rng = kept(version), np.random.default_rng(0)
     rows, refused = json.loads((KEPT / "expected_1.json").read_text()), 0
     for _ in range(400):
         write_with_checksum(mutate(document, rng), path)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 import quadmix as qm
-from quadmix.prediction.saving import VERSION
+from quadmix.serialization.shapes import VERSION
 
 HERE = Path(__file__).parent
 DATA = HERE.parents[1] / "examples" / "data"

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.special import expit
 
 import quadmix as qm
-from quadmix.prediction.saving import VERSION
+from quadmix.serialization.shapes import VERSION
 
 FOLDER = Path(__file__).parent / f"kinds_{VERSION}"
 
@@ -31,6 +31,7 @@ def simulate():
         flag=rng.random(480) < 0.5,
         dose=np.maximum(rng.normal(size=480), 0).round(1),
         copies=1 + ids % 3,
+        seven=7,
         real=rng.normal(eta, 0.5).round(3),
         second=rng.normal((0.6 * level + other)[ids], 0.5).round(3),
         noise=np.tile([-1.0, 1, 0.5, -0.5, 2, -2], 80) + rng.normal(0, 0.1, 480).round(3),
@@ -101,6 +102,14 @@ SINGLE = {
     "boundary_theta": ("narrow ~ x + (1 | id)", "negative_binomial", {}),
     "boundary_zero": ("narrow ~ x + (1 | id)", "zero_inflated_poisson", {}),
     "separation": ("I(x > 0) ~ x + (1 | id)", "bernoulli", {}),
+    "aliased": ("real ~ x + I(2 * x) + (1 | id)", "gaussian", {}),
+    "row_weights": ("real ~ x + (1 | id)", "gaussian", {"weighting": "row"}),
+    "proportion": ("I(hits / 7) ~ x + (1 | id)", "binomial", {"weights": "seven"}),
+    "contrasts": (
+        "real ~ ns(x, df=3) + C(arm, Sum) + ordered(site > 7) + (1 | id)",
+        "gaussian",
+        {},
+    ),
 }
 
 
@@ -124,6 +133,8 @@ def joint_kinds():
     tied = event("weibull", "current_value", source="second")
     yield "two_markers_and_event", {"marker": intercept, "second": second, "event": tied}
     causes = {cause: event("weibull", "loadings", cause) for cause in ("death", "transplant")}
+    ongoing = event("weibull", "loadings", terminal=False)
+    yield "ongoing_visits", {"marker": intercept, "event": ongoing}
     yield "competing_risks", {"marker": intercept, **causes}
 
 
@@ -143,7 +154,7 @@ def fits():
     )
     for name, submodels in joint_kinds():
         tables = {key: each.data for key, each in submodels.items()}
-        asked = {"marker": VISITS} if name == "competing_risks" else tables
+        asked = {"marker": VISITS} if name in ("competing_risks", "ongoing_visits") else tables
         yield name, qm.fit_joint(submodels), asked
 
 

@@ -1,10 +1,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-def place_effects(
+def affine_effects(
     u: NDArray[np.float64],
     mean: NDArray[np.float64],
-    factor: NDArray[np.float64],
+    cholesky: NDArray[np.float64],
     out: NDArray[np.float64],
 ) -> None: ...
 def call_factor(

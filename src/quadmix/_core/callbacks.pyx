@@ -8,7 +8,7 @@ cdef enum:
 ctypedef int (*Factor)(int, int, const double*, int, const double*, double*, void*) noexcept nogil
 
 
-def place_effects(
+def affine_effects(
     const double[:, ::1] u, const double[:] mean, const double[:, :] factor, double[:, ::1] out
 ):
     """Fill each row of `out` with mean + factor u.

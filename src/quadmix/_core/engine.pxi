@@ -56,4 +56,6 @@ include "queries.pxi"
 include "clusters.pxi"
 include "jobs.pxi"
 
-LIMITS = {"effects": MAX_EFFECTS, "grid nodes": MAX_GRID_NODES, "ladder": HIGHEST_RUNG}
+globals().update(
+    MAX_EFFECTS=MAX_EFFECTS, MAX_GRID_NODES=MAX_GRID_NODES, MAX_AUTOMATIC_ORDER=HIGHEST_RUNG
+)

@@ -1,16 +1,21 @@
-# The interface of every build of the engine.
+# Every build of the engine has this interface. The engine trusts its arguments: arrays must be
+# C-contiguous, aligned and of the stated type. The records are defined in records.py.
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .records import AxisRule, RowBlock
+
 _Floats: TypeAlias = NDArray[np.float64]
 _Integers: TypeAlias = NDArray[np.int64]
 
-LIMITS: dict[str, int]
+MAX_EFFECTS: int
+MAX_GRID_NODES: int
+MAX_AUTOMATIC_ORDER: int
 
 class Status(IntEnum):
     CONVERGED = 0
@@ -23,47 +28,49 @@ class Status(IntEnum):
 class Method(IntEnum):
     AUTOMATIC = 0
     ADAPTIVE = 1
-    PLAIN = 2
+    NONADAPTIVE = 2
     DISCRETE = 3
 
-class Report(IntEnum):
+class FinalGrid(IntEnum):
     NO_GRID = 0
     FINEST_GRID = 1
     COARSER_GRID = 2
 
-class Source(IntEnum):
+class IntegrandKind(IntEnum):
     FAMILIES = 0
     SMOOTH_FACTORS = 1
     ANY_FACTORS = 2
 
-class Scheme:
-    nodes: float
+class QuadratureScheme:
+    typical_nodes: float
     def __init__(
         self,
         method: Method,
         effects: int,
-        rules: Sequence[tuple[int, _Floats, _Floats]],
+        rules: Sequence[AxisRule],
+        *,
         tolerance: float,
         mode_tolerance: float,
-        exact: bool,
-        tail: float = ...,
+        exact: bool = ...,
+        tail_mass: float = ...,
     ) -> None: ...
 
-class Batch:
+class IntegralBatch:
     def __init__(
         self,
-        scheme: Scheme,
+        scheme: QuadratureScheme,
         count: int,
-        report: Report,
-        concave: bool,
+        *,
+        final_grid: FinalGrid,
+        kind: IntegrandKind,
+        log_concave: bool,
         query_slope: float,
-        width: float,
-        offset: float,
-        source: Source,
+        difference_step: float,
+        centre_size: float,
     ) -> None: ...
-    def propose(self, nodes: _Floats, owners: _Integers, log_weights: _Floats) -> int: ...
-    def absorb(self, log_factors: _Floats, room: int) -> None: ...
-    def results(
+    def list_nodes(self, nodes: _Floats, owners: _Integers, log_weights: _Floats) -> int: ...
+    def take_values(self, log_factors: _Floats, capacity: int) -> None: ...
+    def write_results(
         self,
         values: _Floats,
         errors: _Floats,
@@ -72,36 +79,45 @@ class Batch:
         scales: _Floats,
     ) -> None: ...
 
-class Blocks:
+class ClusteredRows:
     quadratic: bool
-    concave: bool
-    def __init__(self, arrays: Sequence[tuple[Any, ...]], queries: bool) -> None: ...
+    log_concave: bool
+    def __init__(self, blocks: Sequence[RowBlock], queries: RowBlock | None = ...) -> None: ...
 
-class Job:
+class ClusterIntegration:
     def __init__(
         self,
-        blocks: Blocks,
-        scheme: Scheme,
-        coefficients: _Floats,
-        chunks: _Integers,
+        rows: ClusteredRows,
+        scheme: QuadratureScheme,
+        coefficients: _Floats,  # (1 or chunks, design columns, 1 + effects)
+        chunks: NDArray[np.void],  # CHUNK records
         values: _Floats,
         errors: _Floats,
         statuses: NDArray[np.int8],
         modes: _Floats | None,
     ) -> None: ...
-    def ask_posterior(self, means: _Floats, covariances: _Floats) -> None: ...
-    def ask_answers(self, starts: _Integers, rows: _Integers, answers: _Floats) -> None: ...
-    def ask_derivatives(
+    def request_posterior(self, means: _Floats, covariances: _Floats) -> None: ...
+    def request_expectations(
+        self, query_offsets: _Integers, row_offsets: _Integers, expectations: _Floats
+    ) -> None: ...
+    def request_derivatives(
         self,
-        terms: NDArray[np.intc],
-        weights: _Floats | None,
-        sums: _Floats,
-        scores: _Floats | None,
+        wanted: NDArray[np.void],  # COEFFICIENT records, sorted by block and column
+        cluster_weights: _Floats | None,
+        gradients: _Floats,  # zeros (chunks, wanted)
+        information: _Floats | None,  # zeros (chunks, wanted, wanted), for upper triangles
+        scores: _Floats | None,  # (clusters, wanted)
     ) -> None: ...
-    def ask_expansion(
-        self, effects: _Floats, weights: _Floats | None, sums: _Floats, by_cluster: _Floats
+    def request_working_model(
+        self,
+        effect_columns: _Floats,  # (effects, design columns)
+        cluster_weights: _Floats | None,
+        scores: _Floats,  # zeros (chunks, design columns)
+        products: _Floats,  # zeros (chunks, design columns, design columns), for upper triangles
+        effect_scores: _Floats,  # zeros (effects, clusters)
+        effect_products: _Floats,  # zeros (effects, design columns, clusters)
     ) -> None: ...
-    def work(self, interruptible: bool) -> None: ...
+    def run(self, interruptible: bool) -> None: ...
     def stop(self) -> None: ...
 
-def special_functions(x: _Floats) -> list[list[float]]: ...
+def special_functions(x: float) -> dict[str, float]: ...

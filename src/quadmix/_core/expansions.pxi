@@ -23,10 +23,11 @@ cdef void expand_block(Worker* worker, Rows* rows, Py_ssize_t first, int count) 
 
     for k in range(asked.effect_count):
         combine_columns(rows, effect, 0, asked.effects + k * columns + block.first_column, 1)
-        out = asked.by_cluster + k * (columns + 1) * asked.clusters + first + worker.shift
+        out = asked.scores + k * asked.clusters + first + worker.shift
         for n in range(count):
             begin, size = starts[n] - rows.origin, starts[n + 1] - starts[n]
-            out[columns * asked.clusters + n] += dot(effect + begin, scores + begin, size)
+            out[n] += dot(effect + begin, scores + begin, size)
+        out = asked.products + k * columns * asked.clusters + first + worker.shift
         for i from 0 <= i < rows.count by LANES:
             store(effect + i, load(effect + i) * load(weights + i))
         for column in range(own):
@@ -40,7 +41,8 @@ cdef void expand_block(Worker* worker, Rows* rows, Py_ssize_t first, int count) 
     weigh_by_cluster(problem, rows, scores, first, count)
     for column in range(own):
         sums[column] += dot(scores, design_column(rows, column), rows.count)
-        out = sums + <Py_ssize_t>(1 + block.first_column + column) * columns
+        out = worker.moments.information + block.first_column
+        out += <Py_ssize_t>(block.first_column + column) * columns
         for other in range(column, own):
             out[other] += triple_dot(
                 weights, design_column(rows, column), design_column(rows, other), rows.count

@@ -14,13 +14,13 @@ cdef enum Phase:
     FINISHED
 
 
-cpdef enum Report:  # which grid, if any, is listed once an integral is known
+cpdef enum FinalGrid:  # which grid, if any, is listed once an integral is known
     NO_GRID
     FINEST_GRID
     COARSER_GRID
 
 
-cpdef enum Source:  # where the integrand comes from
+cpdef enum IntegrandKind:  # where the integrand comes from
     FAMILIES  # the built-in families, at the outer level of a nested model
     SMOOTH_FACTORS  # a user's factors, said to have no spike, kink or jump
     ANY_FACTORS  # a user's factors, which are scanned for those
@@ -41,21 +41,21 @@ cdef struct Round:  # the caller's arrays, with one entry or row for each node
     Py_ssize_t size
 
 
-cdef class Batch:
+cdef class IntegralBatch:
     """`query_slope` bounds the slope on u of any predictor that the final grid must resolve, and
     `width` is that of the stencils at a fixed order. The caller adds about `offset` to u, and
     loses digits by it.
     """
 
-    cdef Scheme scheme
+    cdef QuadratureScheme scheme
     cdef const Settings* settings
     cdef Arena arena
     cdef Py_ssize_t count, unfinished
     cdef Py_ssize_t cursor, next_tile  # where the next round starts
-    cdef Report report
+    cdef FinalGrid report
     cdef bint concave
     cdef double query_slope, offset
-    cdef Source source
+    cdef IntegrandKind source
     cdef bint cautious  # whether the automatic rule must allow for a narrow second peak
     cdef double width, mode_tolerance  # of stencils and searches, in standard deviations
     cdef Integral* integrals
@@ -67,17 +67,20 @@ cdef class Batch:
     cdef double* axes
 
     def __init__(
-        self, Scheme scheme, Py_ssize_t count, Report report, bint concave, double query_slope,
-        double width, double offset, Source source,
+        self, QuadratureScheme scheme, Py_ssize_t count, *, FinalGrid final_grid,
+        IntegrandKind kind, bint log_concave, double query_slope, double difference_step,
+        double centre_size,
     ):
         cdef Py_ssize_t n
-        self.scheme, self.settings, self.report = scheme, &scheme.settings, report
-        self.concave, self.query_slope = concave, query_slope
-        self.offset, self.source = offset, source
-        self.cautious = source != FAMILIES and self.settings.method == AUTOMATIC
+        self.scheme, self.settings, self.report = scheme, &scheme.settings, final_grid
+        self.concave, self.query_slope = log_concave, query_slope
+        self.offset, self.source = centre_size, kind
+        self.cautious = kind != FAMILIES and self.settings.method == AUTOMATIC
         self.count = self.unfinished = count
         # A fixed rule is defined by the mode and the curvature; the trapezoid needs them roughly.
-        self.width, self.mode_tolerance = width, larger(self.settings.mode_tolerance, 1e-6)
+        self.width, self.mode_tolerance = difference_step, larger(
+            self.settings.mode_tolerance, 1e-6
+        )
         if self.settings.method == AUTOMATIC:
             self.width, self.mode_tolerance = 0.05, 0.2
         self.lay_out()
@@ -200,7 +203,7 @@ cdef class Batch:
                 coarsen(&integral.rule, q)
         self.unfinished -= integral.phase == FINISHED
 
-    cdef void list_nodes(
+    cdef void list_tile(
         self, Py_ssize_t n, const Grid* grid, Round* out, Py_ssize_t at
     ) noexcept nogil:
         cdef const Tile* tile = &self.tile
@@ -223,7 +226,7 @@ cdef class Batch:
                     out.log_weights[at + node] = values[node] - log_integral
             at += tile.nodes
 
-    cdef void take_values(self, const Grid* grid, Round* given, Py_ssize_t at) noexcept nogil:
+    cdef void take_tile(self, const Grid* grid, Round* given, Py_ssize_t at) noexcept nogil:
         cdef Tile* tile = &self.tile
         cdef double* values
         cdef int line, node
@@ -283,9 +286,9 @@ cdef class Batch:
                 while index < grid.tiles and at + TILE_NODES <= nodes.size:
                     fill_tile(&grid, index, &self.no_tilt, &self.tile)
                     if absorbing:
-                        self.take_values(&grid, nodes, at)
+                        self.take_tile(&grid, nodes, at)
                     else:
-                        self.list_nodes(n, &grid, nodes, at)
+                        self.list_tile(n, &grid, nodes, at)
                     at += self.tile.lines * self.tile.nodes
                     index += 1
                 if index < grid.tiles:
@@ -298,7 +301,7 @@ cdef class Batch:
             self.cursor, self.next_tile = n, index
         return at
 
-    def propose(self, double[:, ::1] nodes, int64_t[::1] owners, double[::1] log_weights):
+    def list_nodes(self, double[:, ::1] nodes, int64_t[::1] owners, double[::1] log_weights):
         """List nodes and whose they are, in room for at least 512. Return how many; 0 at the end.
 
         A node of a reported grid has a log weight, which plus the log integrand there is the log
@@ -310,13 +313,13 @@ cdef class Batch:
             count = self.walk(&out, False) if self.unfinished else 0
         return count
 
-    def absorb(self, const double[::1] log_factors, Py_ssize_t room):
+    def take_values(self, const double[::1] log_factors, Py_ssize_t capacity):
         """Take the values at the nodes just proposed in `room`."""
-        cdef Round given = Round(NULL, NULL, &log_factors[0], NULL, room)
+        cdef Round given = Round(NULL, NULL, &log_factors[0], NULL, capacity)
         with nogil:
             self.walk(&given, True)
 
-    def results(
+    def write_results(
         self, double[::1] values, double[::1] errors, int8_t[::1] statuses, double[:, ::1] modes,
         double[:, :, ::1] scales,
     ):

@@ -29,10 +29,10 @@ ctypedef void (*Runner)(Task* task) noexcept nogil
 cdef struct Block:
     Runner run
     int traits
-    const double* table  # [column][row]; y, any trials, any weights, then the design
+    const double* response
     Py_ssize_t stride
     const int64_t* starts  # the first row of each cluster
-    bint has_trials
+    const double* denominators
     const double* weights  # which multiply the rows' log densities; NULL when all are 1
     const double* design
     int[PREDICTORS + 1] spans  # the first design column of each predictor
@@ -123,10 +123,10 @@ cdef void load_rows(
     cdef vec variation = splat(0.0)
     rows.origin, rows.count = begin, end - begin
     for i from 0 <= i < rows.count + LANES by LANES:
-        store(field(rows, Y) + i, load(block.table + begin + i))
+        store(field(rows, Y) + i, load(block.response + begin + i))
         store(
             field(rows, SIZE) + i,
-            load(block.table + block.stride + begin + i) if block.has_trials else splat(1.0),
+            load(block.denominators + begin + i) if block.denominators != NULL else splat(1.0),
         )
     coefficients += block.first_column * (q + 1)
     for k in range(1 + extras_of(block.traits)):

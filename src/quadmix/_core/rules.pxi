@@ -12,7 +12,7 @@ cpdef enum Status:
 cpdef enum Method:
     AUTOMATIC
     ADAPTIVE  # one Gauss-Hermite rule, at the mode
-    PLAIN  # one Gauss-Hermite rule, on the prior
+    NONADAPTIVE  # one Gauss-Hermite rule, on the prior
     DISCRETE
 
 cdef enum Stage:

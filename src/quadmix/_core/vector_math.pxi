@@ -157,18 +157,13 @@ cdef inline Jet stirling_error(vec x) noexcept nogil:
     )
 
 
-def special_functions(const double[::1] x):
-    """The functions above at each x, for the tests. Outside its domain each gives nonsense."""
-    cdef vec[9] results
-    cdef Jet error
-    cdef Py_ssize_t i
-    cdef int k
-    table = []
-    for i in range(x.shape[0]):
-        error = stirling_error(splat(x[i]))
-        results = [
-            vexp(splat(x[i])), exponential(splat(x[i])).minus_one, vlog(splat(x[i])),
-            vlog1p(splat(x[i])), erfcx(splat(x[i])), error.value, error.d1, error.d2, error.d3,
-        ]
-        table.append([lane_max(results[k]) for k in range(9)])
-    return table
+def special_functions(double x):
+    """Give the functions above at x, for the tests. Outside its domain each gives nonsense."""
+    cdef Jet error = stirling_error(splat(x))
+    return {
+        "exp": lane_max(vexp(splat(x))), "expm1": lane_max(exponential(splat(x)).minus_one),
+        "log": lane_max(vlog(splat(x))), "log1p": lane_max(vlog1p(splat(x))),
+        "erfcx": lane_max(erfcx(splat(x))),
+        "stirling_0": lane_max(error.value), "stirling_1": lane_max(error.d1),
+        "stirling_2": lane_max(error.d2), "stirling_3": lane_max(error.d3),
+    }

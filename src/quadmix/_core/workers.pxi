@@ -16,7 +16,8 @@ cdef struct Term:  # a coefficient: design column times 1 (axis 0) or times u[ax
 cdef struct Expansion:  # a request for the working linear model in place of the integrals
     const double* effects  # [effect][design column]: the column of each effect, as a combination
     int effect_count
-    double* by_cluster  # [effect][design column, then the score][cluster]
+    double* scores  # [effect][cluster]
+    double* products  # [effect][design column][cluster]
     Py_ssize_t clusters
 
 

@@ -1,1 +1,1 @@
-"""Maximum likelihood: the optimiser, inference, and prediction."""
+"""This package maximises an objective, and draws inferences from the maximum."""

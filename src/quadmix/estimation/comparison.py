@@ -1,20 +1,21 @@
-"""The likelihood-ratio test of two nested fits."""
+"""This module does the likelihood-ratio test of two nested fits."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from scipy.special import chdtrc
 
-from .inference import Inference
+from ..likelihood.prepared import PreparedModel
 from .nesting import Pairs, differences_in_columns, differences_in_form
-from .pairing import levels_of
+from .result import FitResult
+from .row_matching import grouped_rows
 
 _LARGEST_ERROR = 0.01
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """A likelihood-ratio test.
+    """A Comparison is the result of a likelihood-ratio test.
 
     Attributes
     ----------
@@ -35,36 +36,33 @@ class Comparison:
     boundary: tuple[str, ...]
 
 
-def compare(first: Inference, second: Inference) -> Comparison:
-    """Test a model against a larger one that contains it, in either order.
+def require_comparable(result: FitResult, error: float) -> None:
+    result.require_likelihood("a likelihood-ratio test")
+    if result.failure:
+        raise ValueError(f"a fit that did not converge cannot be compared: {result.failure}")
+    if not error <= _LARGEST_ERROR:
+        raise ValueError(
+            f"one log-likelihood has a quadrature error of {error:.2g}, so the test "
+            "would compare approximations; fit both with the default order and tol"
+        )
 
-    Both must have converged, be accurate to 0.01, and be fitted to the same rows.
-    """
-    if not (isinstance(first, Inference) and isinstance(second, Inference)):
-        raise TypeError("compare takes two fits")
-    small, large = sorted((first, second), key=lambda fit: fit.n_parameters)
-    for fit in (small, large):
-        fit._require_likelihood("a likelihood-ratio test")
-        if not fit.converged:
-            raise ValueError(f"a fit that did not converge cannot be compared: {fit.message}")
-        if not fit.loglik_error <= _LARGEST_ERROR:
-            raise ValueError(
-                f"one log-likelihood has a quadrature error of {fit.loglik_error:.2g}, so the test "
-                "would compare approximations; fit both with the default order and tol"
-            )
+
+def likelihood_ratio_test(
+    small: FitResult, large: FitResult, models: Iterable[PreparedModel], error: float
+) -> Comparison:
+    """`models` are those of the two fits, and `error` is the sum of their errors."""
     if obstacle := next(differences_in_form(small, large), None):
         raise _not_nested(obstacle)
-    pairs = _matched_levels(small, large)
-    df, gain = large.n_parameters - small.n_parameters, large.loglik - small.loglik
+    pairs = _matched_groupings(small, large, models)
+    df, gain = large.fixed.count - small.fixed.count, large.loglik - small.loglik
     obstacle = differences_in_columns(small, large, pairs)
     if obstacle is None and gain < -2 * _LARGEST_ERROR:
         obstacle = "the larger has the lower likelihood"
     if obstacle or df == 0:
         raise _not_nested(obstacle or "they have as many parameters")
-
     # Within the errors of the two maxima the gain is 0, where the mixture has an atom.
-    statistic = 2 * gain if gain > small.loglik_error + large.loglik_error + 1e-6 else 0.0
-    boundary = _on_the_edge(small, large, pairs)
+    statistic = 2 * gain if gain > error + 1e-6 else 0.0
+    boundary = _on_the_boundary(small, large, pairs)
     p = float(chdtrc(df, statistic))
     if boundary and statistic > 0:
         p = (p + (float(chdtrc(df - 1, statistic)) if df > 1 else 0.0)) / 2
@@ -78,43 +76,41 @@ def _not_nested(obstacle: str) -> ValueError:
     )
 
 
-def _matched_levels(small: Inference, large: Inference) -> Pairs:
-    """Each level of the smaller model, with the level of the larger that has its clusters."""
-    samples = (fit._with_data("a comparison").sample for fit in (small, large))
-    own, wider = (levels_of(sample.whole("a comparison")) for sample in samples)
-    pairs = []
-    for level in own:
-        match = next((each for each in wider if each.has_rows_of(level)), None)
+def _matched_groupings(
+    small: FitResult, large: FitResult, models: Iterable[PreparedModel]
+) -> Pairs:
+    """Pair each grouping of the smaller model with that of the larger which has its clusters."""
+    (own, wider), pairs = map(grouped_rows, models), []
+    for rows in own:
+        match = next((each for each in wider if each.has_rows_of(rows)), None)
         if match is None:
             raise ValueError(
                 "the fits are to different rows, responses, times, clusters or weights "
-                f"({small.n_rows:,} and {large.n_rows:,} rows); drop rows with a missing value in "
-                "either model first"
+                f"({sum(small.rows):,} and {sum(large.rows):,} rows); drop rows with a missing "
+                "value in either model first"
             )
-        pairs.append((level, match))
+        pairs.append((rows, match))
         wider.remove(match)
     return pairs
 
 
-def _varying(fit: Inference, effects: Iterable[int]) -> dict[int, str]:
-    """Their columns' names, without that of the level."""
-    absent = fit._restrictions.absent
-    return {k: fit.effect_names[k].partition(" | ")[0] for k in effects if k not in absent}
+def _varying(result: FitResult, effects: Iterable[int]) -> dict[int, str]:
+    """Return the column of each of these effects whose SD is not held at 0."""
+    columns = result.space.spec.effect_columns
+    return {k: columns[k] for k in effects if k not in result.fixed.absent}
 
 
-def _on_the_edge(small: Inference, large: Inference, pairs: Pairs) -> tuple[str, ...]:
-    added = set(_varying(large, range(len(large.effect_names))))
-    for level, match in pairs:
-        own, wider = _varying(small, level.effects), _varying(large, match.effects)
+def _on_the_boundary(small: FitResult, large: FitResult, pairs: Pairs) -> tuple[str, ...]:
+    space = large.space
+    added = set(_varying(large, range(space.covariance.count)))
+    for rows, match in pairs:
+        own, wider = _varying(small, rows.effects), _varying(large, match.effects)
         added -= {k for k in wider if len(own) == len(wider) or wider[k] in own.values()}
-    names = []
-    for each in large._quantities.all:
-        if each.role == "sd":
-            on_edge = each.place[0] in added
-        elif each.role == "zero_coef":
-            on_edge = not small._record.schema.outcomes[each.outcome].zero_names
-        else:
-            on_edge = each.role == "dispersion" and each.name not in small.names
-        if on_edge and each.name not in large._record.held:
-            names.append(each.name)
-    return tuple(names)
+    names = {space.names[space.sd_index(effect)] for effect in added}
+    names |= {space.names[k] for k in space.family_parameters} - small.reported.keys()
+    for name, outcome in space.spec.outcomes.items():
+        for predictor in (
+            outcome.predictors.keys() - small.space.spec.outcomes[name].predictors.keys()
+        ):
+            names.update(space.names_in(name, predictor))
+    return tuple(name for name in space.names if name in names and name not in large.held)

@@ -1,4 +1,4 @@
-"""Centre, scale and orthogonalise the design, so that a fit does not depend on its units."""
+"""This module centres, scales and orthogonalises a design, so that no fit depends on units."""
 
 import math
 from collections.abc import Sequence
@@ -9,75 +9,75 @@ from scipy.linalg import qr
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from .._checks import Floats
-from ..likelihood.likelihood import Likelihood
-from ..quadrature.schemes import SPARE
-from .samples import Kept, Sample
+from ..data.rows import MEAN
+from ..likelihood.design import FAMILY
+from ..likelihood.prepared import PartitionedModel, PerPartition, PreparedModel
 
-_DEPENDENT = 1e-11  # the share of a column that the earlier ones leave unexplained
-_WELL_POSED = 1e-2
+_DEPENDENT = 1e-11  # A column is dependent if the earlier ones leave a smaller share of it.
+_WELL_POSED = 1e-2  # If every column keeps this share, the columns are good enough as they are.
 _QR_ROWS = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
 class Conditioned:
-    """`root` takes an outcome's coefficients to those of orthonormal columns, of mean square 1.
+    """A Conditioned relates an outcome's design columns to orthonormal ones, of mean square 1.
 
-    `table` holds those columns for each part, unless the outcome's own are good enough to compute
-    with. `sizes` is the root mean square of each of its own, and `centres` what was taken off.
+    `root` takes the coefficients of the first to those of the second. `design` holds the second
+    for each partition, or is None if the first are good enough to compute with. `sizes` is the
+    root mean square of each of the first, and `centres` is what was taken off each.
     """
 
     root: Floats
     sizes: Floats
     centres: Floats
-    table: Kept | None
+    design: PerPartition | None
 
 
-def condition(sample: Sample, name: str) -> Conditioned:
-    outcome = sample.layout.outcomes[name]
-    places, count = outcome.places, outcome.spans[-1]
+def condition(model: PartitionedModel, name: str) -> Conditioned:
+    layout, blocks = model.coefficients.layouts[name], model.space.by_outcome[name]
+    count = layout.offsets[-1]
     root, sizes, centres = np.eye(count), np.ones(count), np.zeros(count)
-    estimated = outcome.spans[1] - sum(place < outcome.spans[1] for place in places["unit"])
-    spans = [range(estimated), range(count - len(places["zero"]), count)]
-    if outcome.schema.categories:  # the thresholds are its intercept, and take the means of x
-        spans = [range(max(places["z"]) + 1), range(max(places["z"]) + 1, estimated)]
-        rows, sums = sample.total(_fixed_sums, name=name)
-        centres[places["x"]] = sums / rows
-        root[places["thresholds"]] -= centres
-
-    groups, well_posed = [slice(span.start, span.stop) for span in spans if span], True
+    ranges = [layout.estimated[own.predictor.slot] for own in blocks.values() if own.predictor]
+    if thresholds := blocks.get("thresholds"):  # They are the intercept, and take the means of x.
+        split = 1 + max(max(own) for (_, part), own in layout.indices.items() if part == "z")
+        ranges[:1] = ranges[0][:split], ranges[0][split:]
+        rows, sums = model.total(_fixed_sums, name=name)
+        centres[layout.of(MEAN)] = sums / rows
+        root[[k for each in thresholds.names() for k in layout.of(FAMILY, each)]] -= centres
+    groups, well_posed = [slice(own.start, own.stop) for own in ranges if own], True
     for group in groups:
-        rows, products = sample.total(_products, name=name, group=group, centres=centres)
+        rows, products = model.total(_products, name=name, group=group, centres=centres)
         gram = products / rows
         sizes[group] = np.sqrt(gram.diagonal() + centres[group] ** 2)
         triangle, failed = dpotrf(gram)
         if failed or not (triangle.diagonal() > _WELL_POSED * sizes[group]).all():
-            roots = sample.each(_tall_root, name=name, group=group, centres=centres)
+            roots = model.each(_tall_root, name=name, group=group, centres=centres)
             triangle = triangular_root(np.concatenate(roots) / math.sqrt(rows), sizes[group])
             well_posed = False
         root[group, group] = triangle
     if well_posed:
         return Conditioned(root, sizes, centres, None)
-    table = sample.keep(_orthonormal_table, name=name, groups=groups, centres=centres, root=root)
-    return Conditioned(root, sizes, centres, table)
+    design = model.keep(_orthonormal_design, name=name, groups=groups, centres=centres, root=root)
+    return Conditioned(root, sizes, centres, design)
 
 
-def _fixed_sums(part: Likelihood, name: str) -> tuple[int, Floats]:
-    outcome = part._layout.outcomes[name]
-    return len(outcome.y), outcome.design[outcome.places["x"]].sum(axis=1)
+def _fixed_sums(part: PreparedModel, name: str) -> tuple[int, Floats]:
+    outcome = part.outcomes[name]
+    return outcome.design.shape[1], outcome.design[outcome.layout.of(MEAN)].sum(axis=1)
 
 
-def _centred(part: Likelihood, name: str, group: slice, centres: Floats) -> Floats:
-    columns = part._layout.outcomes[name].design[group]
+def _centred(part: PreparedModel, name: str, group: slice, centres: Floats) -> Floats:
+    columns = part.outcomes[name].design[group]
     return columns - centres[group, None] if centres[group].any() else columns
 
 
-def _products(part: Likelihood, name: str, group: slice, centres: Floats) -> tuple[int, Floats]:
+def _products(part: PreparedModel, name: str, group: slice, centres: Floats) -> tuple[int, Floats]:
     columns = _centred(part, name, group, centres)
     return columns.shape[1], columns @ columns.T
 
 
-def _tall_root(part: Likelihood, name: str, group: slice, centres: Floats) -> Floats:
-    """A small matrix with the columns' products, without squaring their condition number."""
+def _tall_root(part: PreparedModel, name: str, group: slice, centres: Floats) -> Floats:
+    """Return a small matrix with the columns' products, without squaring their condition number."""
     columns = _centred(part, name, group, centres)
     roots = [
         qr(columns[:, first : first + _QR_ROWS].T, mode="raw", check_finite=False)[1]
@@ -86,20 +86,19 @@ def _tall_root(part: Likelihood, name: str, group: slice, centres: Floats) -> Fl
     return np.concatenate(roots, dtype=np.float64)
 
 
-def _orthonormal_table(
-    part: Likelihood, name: str, groups: Sequence[slice], centres: Floats, root: Floats
+def _orthonormal_design(
+    part: PreparedModel, name: str, groups: Sequence[slice], centres: Floats, root: Floats
 ) -> Floats:
-    table = part._layout.outcomes[name].table.copy()
+    design = part.outcomes[name].block.design.copy()
     for group in groups:
-        kept = root[group, group].diagonal() != 0
+        kept, columns = root[group, group].diagonal() != 0, _centred(part, name, group, centres)
         inverse = dtrtri(root[group, group] + np.diag(~kept))[0] * kept
-        target = table[len(table) - len(root) :][group, :-SPARE]
-        np.matmul(inverse.T, _centred(part, name, group, centres), out=target)
-    return table
+        np.matmul(inverse.T, columns, out=design[group, : columns.shape[1]])
+    return design
 
 
 def triangular_root(matrix: Floats, sizes: Floats) -> Floats:
-    """R with R'R = matrix' matrix. A column that the earlier ones span has a row of zeros."""
+    """Return R with R'R = matrix' matrix. A column that earlier ones span gets a row of zeros."""
     if len(matrix) >= matrix.shape[1]:
         root = qr(matrix, mode="raw", check_finite=False)[1]
         if (abs(root.diagonal()) > _DEPENDENT * sizes).all():
@@ -114,7 +113,7 @@ def triangular_root(matrix: Floats, sizes: Floats) -> Floats:
 
 
 def require_independent(matrix: Floats, sizes: Floats, names: Sequence[str]) -> Floats:
-    """The triangular root of the effects' columns, or an error that names one that is redundant."""
+    """Return the triangular root of the effects' columns, and refuse one that is redundant."""
     root = triangular_root(matrix, sizes)
     for k in np.flatnonzero(root.diagonal() == 0).tolist():
         earlier = root[:k, :k]

@@ -1,7 +1,7 @@
-"""The faces of a zero-inflated model: the edges at which some rows have no inflation at all.
+"""This module studies a predictor that is the logit of a probability of inflation.
 
-Those rows' zero logits are minus infinity there. If the zero part's columns can lower them and
-leave the other rows alone, as for one level of a factor, the face is a proper model of its own.
+Some rows may have no inflation at all, and their logits are then minus infinity. If the columns can
+lower those and leave the other rows alone, as for one level of a category, that is a proper model.
 """
 
 from collections.abc import Collection
@@ -12,51 +12,57 @@ import numpy as np
 from scipy.special import expit
 
 from .._checks import Booleans, Floats
-from ..likelihood.likelihood import Likelihood
+from ..likelihood.prepared import PartitionedModel, PreparedModel
 from .conditioning import triangular_root
-from .samples import Sample
 
-DEEP_LOGIT = -15.0  # below which a row's derivatives may be all rounding
-FLAT_LOGIT = -4.0  # below which the likelihood flattens exponentially
-FAR_DEPTH = 40.0  # minus a logit that is as good as infinite in double precision
+DEEP_LOGIT = -15.0  # Below this, a row's derivatives may be all rounding.
+FLAT_LOGIT = -4.0  # Below this, the likelihood flattens exponentially.
+FAR_DEPTH = 40.0  # A logit of minus this is as good as infinite in double precision.
 _ROUNDING = 1e-6
 
 
-class Face(NamedTuple):
-    """Coefficients `base + depth * direction` give its rows zero logits of -depth or less.
+class VanishingRows(NamedTuple):
+    """VanishingRows have logits of -depth or less at the coefficients ``base + depth * direction``.
 
-    The other rows' logits do not depend on the depth. `open` marks the coefficients that these
-    rows leave undetermined, and holding those in `pivots` is enough to determine the rest.
+    The other rows' logits do not depend on the depth. They leave some coefficients `undetermined`,
+    and holding those in `pivots` is enough to determine the rest.
     """
 
     base: Floats
     direction: Floats
-    open: Booleans
+    undetermined: Booleans
     pivots: Booleans
 
 
 @dataclass(frozen=True, eq=False)
-class ZeroPart:
-    """An outcome's zero logit, whose coefficients are these `entries` of the flat vector."""
+class InflationLogit:
+    """An InflationLogit is such a predictor, with coefficients `entries` in the flat vector."""
 
-    sample: Sample
+    model: PartitionedModel
     outcome: str
+    predictor: str
     entries: list[int]
 
-    def face(self, vector: Floats, step: Floats | None, held: Collection[int]) -> Face | None:
-        """Find the face whose rows are far down already, and that any `step` takes further down."""
+    @property
+    def _key(self) -> tuple[str, str]:
+        return self.outcome, self.predictor
+
+    def vanishing_rows(
+        self, vector: Floats, step: Floats | None, held: Collection[int]
+    ) -> VanishingRows | None:
+        """Find rows whose logits are very low already, and that any `step` takes lower still."""
         coef = vector[self.entries]
         selection = {
-            "name": self.outcome,
+            "key": self._key,
             "coef": coef,
             "step": None if step is None else step[self.entries],
         }
-        parts = self.sample.each(_split_sums, **selection)
+        parts = self.model.each(_split_sums, **selection)
         roots, products, sums = zip(*parts, strict=True)
         products, sums = np.sum(products, axis=0), np.sum(sums, axis=0)
         if not products.any():
             return None
-        # The directions that move no other row, each with a 1 for one dependent column.
+        # These directions move no other row, and each has a 1 for one dependent column.
         free = np.array([k not in held for k in self.entries])
         others = np.concatenate(roots)[:, free]
         sizes = np.sqrt(np.square(others).sum(axis=0) + products.diagonal()[free])
@@ -65,7 +71,7 @@ class ZeroPart:
         null = np.zeros((len(coef), len(dependent)))
         null[free] = np.linalg.inv(root + np.diag(dependent))
         squares = ((products @ null) * null).sum(axis=0)
-        dependent &= squares > 1e-14 * sizes**2  # an aliased column moves no row at all
+        dependent &= squares > 1e-14 * sizes**2  # An aliased column moves no row at all.
         if not dependent.any():
             return None
         null = null[:, dependent] / np.sqrt(squares[dependent])
@@ -76,25 +82,25 @@ class ZeroPart:
         directions = null @ np.linalg.lstsq(null.T @ products @ null, targets)[0]
         base = coef - directions[:, 1]
         combinations = np.column_stack([directions, base])
-        found = self.sample.each(_highest, null=null, combinations=combinations, **selection)
+        found = self.model.each(_highest, null=null, combinations=combinations, **selection)
         *rises, top = np.max(found, axis=0)
         pivots = np.zeros(len(coef), dtype=bool)
         pivots[free] = dependent
         for k in np.flatnonzero(np.less(rises, -1e-2)):
             direction = directions[:, k] / -rises[k]
-            return Face(
+            return VanishingRows(
                 base + top * direction, direction, np.count_nonzero(null, axis=1) > 0, pivots
             )
         return None
 
     def directions(self, held: Collection[int]) -> tuple[Floats, Floats]:
-        """Two stacks of coefficients: of levels, and of covariates with mean 0 and variance 1.
+        """Return two stacks of coefficients: of levels, and of standardised covariates.
 
         A level is 1 in a set of rows and 0 in the rest. The sets are all the rows, either value of
-        a binary column, and the reference level of each factor, whose dummies are neighbours that
+        a binary column, and the reference level of each category, whose dummies are neighbours that
         exclude one another. Those that the free columns cannot make are left out.
         """
-        parts = self.sample.each(_products_and_range, name=self.outcome)
+        parts = self.model.each(_products_and_range, key=self._key)
         products, lows, highs = (np.array(each) for each in zip(*parts, strict=True))
         low, high, gram = lows.min(axis=0), highs.max(axis=0), products.sum(axis=0)
         gram /= gram[-1, -1]
@@ -128,16 +134,17 @@ class ZeroPart:
         return in_free_columns(levels), in_free_columns(covariates)
 
     def mean_rows(self, vector: Floats, levels: Floats) -> Floats:
-        """For each of the levels, the mean of its rows, weighted by their zero probabilities."""
+        """Return the mean of the rows of each level, weighted by their probabilities."""
         coef = vector[self.entries]
-        sums, weights = self.sample.total(_level_sums, name=self.outcome, coef=coef, levels=levels)
+        sums, weights = self.model.total(_level_sums, key=self._key, coef=coef, levels=levels)
         means: Floats = sums / weights[:, None]
         return means
 
 
-def _columns(part: Likelihood, name: str) -> Floats:
-    outcome = part._layout.outcomes[name]
-    return outcome.design[-len(outcome.places["zero"]) :]
+def _columns(part: PreparedModel, key: tuple[str, str]) -> Floats:
+    name, predictor = key
+    indices = part.outcomes[name].layout.of(predictor)
+    return part.outcomes[name].design[indices[0] : indices[-1] + 1]
 
 
 def _vanishing(columns: Floats, coef: Floats, step: Floats | None) -> Booleans:
@@ -150,10 +157,10 @@ def _vanishing(columns: Floats, coef: Floats, step: Floats | None) -> Booleans:
 
 
 def _split_sums(
-    part: Likelihood, name: str, coef: Floats, step: Floats | None
+    part: PreparedModel, key: tuple[str, str], coef: Floats, step: Floats | None
 ) -> tuple[Floats, Floats, Floats]:
-    """A root of the other rows' products; the products and the sums of the vanishing rows."""
-    columns = _columns(part, name)
+    """Return a root of the other rows' products, and the vanishing rows' products and sums."""
+    columns = _columns(part, key)
     vanishing = _vanishing(columns, coef, step)
     own = columns[:, vanishing]
     return (
@@ -164,28 +171,30 @@ def _split_sums(
 
 
 def _highest(
-    part: Likelihood,
-    name: str,
+    part: PreparedModel,
+    key: tuple[str, str],
     coef: Floats,
     step: Floats | None,
     null: Floats,
     combinations: Floats,
 ) -> Floats:
-    """The largest value of each combination of the columns, in the rows that can be moved."""
-    columns = _columns(part, name)
+    """Return the largest value of each combination of the columns, in the rows that can move."""
+    columns = _columns(part, key)
     own = columns[:, _vanishing(columns, coef, step)]
     movable = (abs(null.T @ own) > _ROUNDING * (abs(null.T) @ abs(own))).any(axis=0)
     highest: Floats = (combinations.T @ own[:, movable]).max(axis=1, initial=-np.inf)
     return highest
 
 
-def _products_and_range(part: Likelihood, name: str) -> tuple[Floats, Floats, Floats]:
-    columns = _columns(part, name)
+def _products_and_range(part: PreparedModel, key: tuple[str, str]) -> tuple[Floats, Floats, Floats]:
+    columns = _columns(part, key)
     with_ones = np.vstack([columns, np.ones(columns.shape[1])])
     return with_ones @ with_ones.T, columns.min(axis=1), columns.max(axis=1)
 
 
-def _level_sums(part: Likelihood, name: str, coef: Floats, levels: Floats) -> tuple[Floats, Floats]:
-    columns = _columns(part, name)
+def _level_sums(
+    part: PreparedModel, key: tuple[str, str], coef: Floats, levels: Floats
+) -> tuple[Floats, Floats]:
+    columns = _columns(part, key)
     weights = (levels @ columns > 0.5) * expit(np.maximum(coef @ columns, -500))
     return weights @ columns.T, weights.sum(axis=1)

@@ -1,13 +1,13 @@
-"""One line of progress for a long fit, where someone is there to see it."""
+"""This module shows one line of progress for a long fit, if someone is there to see it."""
 
 import sys
 import time
 
-_PATIENCE = 2.0  # seconds
+_PATIENCE = 2.0  # It waits this many seconds before it shows itself unasked.
 
 
 class Progress:
-    """Shown on a terminal or in a notebook when `wanted` is None."""
+    """A Progress counts passes. If `wanted` is None, it shows on a terminal or in a notebook."""
 
     def __init__(self, wanted: bool | None) -> None:
         self.wanted, self.passes, self.width = wanted, 0, 0

@@ -1,8 +1,8 @@
-"""How the conclusions of a fit depend on parameters that are held at a range of values."""
+"""This module holds refits in which some parameters are held at a range of values."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,14 +11,10 @@ from .._checks import finite
 if TYPE_CHECKING:
     import pandas as pd
 
-    from .inference import Inference
-
-_Fit = TypeVar("_Fit", bound="Inference")
-
 
 @dataclass(frozen=True, eq=False)
-class Sensitivity(Generic[_Fit]):
-    """The result of `Fit.sensitivity`.
+class Sensitivity:
+    """This is the result of `Fit.sensitivity`.
 
     Attributes
     ----------
@@ -29,11 +25,11 @@ class Sensitivity(Generic[_Fit]):
     """
 
     held: tuple[dict[str, float], ...]
-    fits: tuple[_Fit, ...]
-    original: _Fit
+    fits: tuple[Any, ...]
+    original: Any
 
     def table(self) -> "pd.DataFrame":
-        """A row for each fit: the log-likelihood, and every estimate with its standard error."""
+        """Return a row for each fit, with its log-likelihood, estimates and standard errors."""
         import pandas as pd
 
         rows = []

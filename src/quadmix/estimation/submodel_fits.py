@@ -1,15 +1,15 @@
-"""The estimates of a fit, outcome by outcome."""
+"""This module gives the estimates of a fit outcome by outcome."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..likelihood.schema import OutcomeSchema
-from .quantities import Quantities
+from ..data.rows import MEAN
+from ..spec.associations import CURRENT_VALUE
+from .result import FitResult
 
 
 @dataclass(frozen=True)
 class SubmodelFit:
-    """One outcome's share of a fit.
+    """A SubmodelFit holds one outcome's share of a fit.
 
     Attributes
     ----------
@@ -19,6 +19,7 @@ class SubmodelFit:
     se : dict
         The standard errors of all the outcome's parameters, by name.
     dispersion : float or None
+        The family's own parameter, or the first if it has several.
     thresholds : tuple of float
     zero_coef, loadings : dict
     alpha : float or None
@@ -36,32 +37,24 @@ class SubmodelFit:
     alpha: float | None
 
 
-def submodel_fit(
-    name: str,
-    schema: OutcomeSchema,
-    quantities: Quantities,
-    estimates: Mapping[str, float],
-    errors: Mapping[str, float],
-) -> SubmodelFit:
+def submodel_fit(result: FitResult, name: str) -> SubmodelFit:
     """Pick one outcome's own out of all the estimates and standard errors."""
-    own = [
-        each
-        for each in quantities.all[: len(quantities.places)]
-        if each.outcome == name and each.name in estimates
-    ]
-
-    def role(wanted: str) -> dict[str, float]:
-        return {each.label: estimates[each.name] for each in own if each.role == wanted}
-
-    loadings = role("loadings")
+    errors: dict[str, float] = {}
+    outcome, by_key = result.space.spec.outcomes[name], {}
+    for key, block in result.space.by_outcome[name].items():
+        own = [each for each in result.space.all[block.entry_slice] if each.name in result.reported]
+        by_key[key] = {each.label: result.estimates.item(each.entry) for each in own}
+        errors |= {
+            each.name[len(name) + bool(name) :]: result.errors.item(each.entry) for each in own
+        }
     return SubmodelFit(
-        schema.family.name,
-        schema.family.link,
-        role("coef"),
-        {each.name[len(name) + bool(name) :]: errors[each.name] for each in own},
-        next(iter(role("dispersion").values()), None),
-        tuple(role("thresholds").values()),
-        role("zero_coef"),
-        {} if schema.source else loadings,
-        loadings["alpha"] if schema.source else None,
+        outcome.family.name,
+        outcome.family.link,
+        by_key[MEAN],
+        errors,
+        next(iter(by_key.get("family", {}).values()), None),
+        tuple(by_key.get("thresholds", {}).values()),
+        by_key.get("zero", {}),
+        by_key.get("loadings", {}),
+        by_key.get(CURRENT_VALUE, {}).get("alpha"),
     )

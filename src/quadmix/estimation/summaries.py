@@ -1,28 +1,18 @@
-"""The report of a fit, as text and as HTML."""
+"""This module writes the report of a fit, as text and as HTML."""
 
 import html
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .quantities import Quantities
-from .record import Record
-
-_SECTIONS = {
-    "coef": "Fixed effects",
-    "zero_coef": "Zero probability (logit)",
-    "loadings": "Association",
-    "thresholds": "Thresholds",
-    "dispersion": "Dispersion",
-    "sd": "Random effects",
-    "cor": "Random effects",
-}
+from .result import FitResult
 
 
 @dataclass(frozen=True)
 class Summary:
-    """Lines of text, then titled groups of table rows under one header."""
+    """A Summary has lines of text, and then titled groups of table rows under one header."""
 
     lines: tuple[str, ...]
     header: tuple[str, ...]
@@ -68,54 +58,54 @@ def _number(value: float, digits: int = 4) -> str:
 
 
 def summarise(
-    record: Record,
-    quantities: Quantities,
+    result: FitResult,
+    notes: Mapping[str, Sequence[str]],
     columns: dict[str, Any],
     error: float,
     criteria: tuple[float, float] | None,
     level: float,
     method: str,
 ) -> Summary:
-    findings, lines = record.findings, []
-    if findings.problem:
-        lines.append(f"NOT CONVERGED: {findings.problem}")
-    for name, outcome in record.schema.outcomes.items():
+    lines = []
+    if result.failure:
+        lines.append(f"NOT CONVERGED: {result.failure}")
+    for (name, outcome), rows in zip(result.space.spec.outcomes.items(), result.rows, strict=True):
         family = outcome.family
-        heading = f"{family.name} ({family.link} link), {record.rows[name]:,} rows"
+        heading = f"{family.name} ({family.link} link), {rows:,} rows"
         heading += " with weights" * outcome.has_row_weights
         lines.append(f"{name}: {heading}" if name else f"Family: {heading}")
-        lines += (("  " if name else "") + note for note in record.notes.get(name, ()))
-    weights = f", with {record.weighting} weights" if record.weighting else ""
-    inner = f" and {record.inner_clusters:,} inside them" if record.inner_clusters else ""
-    lines.append(f"Clusters: {record.clusters:,}{inner}{weights}")
-    rule = "automatic rule" if record.order is None else f"order {record.order}"
-    lines.append(f"Log-likelihood: {findings.loglik:.4f}, quadrature error {error:.1g} ({rule})")
-    if record.order is not None and error > 0.1:
+        lines += (("  " if name else "") + note for note in notes.get(name, ()))
+    weights = f", with {result.weighting} weights" if result.weighting else ""
+    finer = "".join(f" and {count:,} inside them" for count in result.clusters[1:])
+    lines.append(f"Clusters: {result.clusters[0]:,}{finer}{weights}")
+    rule = "automatic rule" if result.order is None else f"order {result.order}"
+    lines.append(f"Log-likelihood: {result.loglik:.4f}, quadrature error {error:.1g} ({rule})")
+    if result.order is not None and error > 0.1:
         lines.append(
             "This order is too low for these data; the default rule gives the true maximum."
         )
     if criteria:
         lines.append(f"AIC: {criteria[0]:.2f}, BIC: {criteria[1]:.2f}")
-    source = "sandwich" if record.standard_errors == "sandwich" else "observed information"
+    source = "sandwich" if result.standard_errors == "sandwich" else "observed information"
     lines.append(f"Standard errors: {source}; {100 * level:g}% {method.capitalize()} intervals")
-    if record.aliased:
-        lines.append(f"Dropped, as combinations of earlier columns: {', '.join(record.aliased)}")
-    if findings.boundary:
-        lines.append(f"On the boundary: {', '.join(findings.boundary)}")
+    if result.aliased:
+        lines.append(f"Dropped, as combinations of earlier columns: {', '.join(result.aliased)}")
+    if result.boundary:
+        lines.append(f"On the boundary: {', '.join(result.boundary)}")
 
     sections: dict[str, list[tuple[str, ...]]] = {}
-    for k, each in enumerate(each for each in quantities.all if each.name not in record.aliased):
-        title, name = _SECTIONS[each.role], each.name
-        if each.outcome:
-            title, name = f"{each.outcome}: {title.lower()}", name[len(each.outcome) + 1 :]
+    for k, each in enumerate(result.space.all[index] for index in result.reported.values()):
+        title, name = each.block.heading, each.name
+        if owner := each.block.outcome:
+            title, name = f"{owner}: {title.lower()}", name[len(owner) + 1 :]
         estimate, se, z, p, lower, upper = (column[k] for column in columns.values())
         cells = [_number(se), f"{z:.2f}", "<1e-16" if p < 1e-16 else f"{p:.2g}"]
         if np.isnan(z):
             cells[1:] = "", ""
         cells += _number(lower), _number(upper)
-        if each.name in record.held:
+        if each.name in result.held:
             cells = ["fixed", "", "", "", ""]
-        elif each.name in findings.boundary:
+        elif each.name in result.boundary:
             cells[0] = "boundary"
         sections.setdefault(title, []).append((name, _number(estimate), *cells))
     return Summary(tuple(lines), ("", *columns), sections)

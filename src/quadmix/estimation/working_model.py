@@ -1,4 +1,4 @@
-"""Profiles of each variance in the working linear mixed model, which show other maxima cheaply.
+"""This module profiles each variance in the working linear mixed model, to find other maxima.
 
 About a maximum, each row's log density is taken as a quadratic in its linear predictor. That is
 exact for Gaussian rows. In this model the variance of one principal component of the effects can
@@ -12,15 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._checks import Floats
-from ..likelihood.integrator import Integrator
-from ..likelihood.likelihood import Likelihood
-from ..likelihood.nested import NestedIntegrator
+from ..likelihood.backends.base import LocalBackend
+from ..likelihood.prepared import PreparedModel
 
 _LEAST_PRECISION = 1e-6
 
 
-class Path(NamedTuple):
-    """A direction among the components, whose variance is to go from 0 to infinity.
+class VariancePath(NamedTuple):
+    """A VariancePath is a direction among the components, whose variance goes from 0 to infinity.
 
     If it is one `component`, that variance replaces its own. Otherwise it is added to theirs.
     """
@@ -29,8 +28,8 @@ class Path(NamedTuple):
     component: int | None
 
 
-class Components(NamedTuple):
-    """The principal components of the effects, and the paths to profile, outer level first.
+class PrincipalComponents(NamedTuple):
+    """These are the principal components of the effects, with the paths to profile.
 
     `columns` has a row for each component and then for each free coefficient, which says how it
     combines the engine's columns. `from_modes` takes a cluster's u to its components.
@@ -39,11 +38,11 @@ class Components(NamedTuple):
     variances: Floats
     columns: Floats
     from_modes: Floats
-    paths: Sequence[Path]
+    paths: Sequence[VariancePath]
 
 
 class ClusterSums(NamedTuple):
-    """What the profile of one component needs, over the coefficients' columns and the response.
+    """ClusterSums hold what one profile needs of the coefficients' columns and the response.
 
     `within` has their products within clusters. The clusters are binned by the precision with
     which they show the component: a bin has their weight, their mean precision, and the products
@@ -68,18 +67,18 @@ class ClusterSums(NamedTuple):
 
 
 def cluster_sums(
-    part: Likelihood,
-    integrator: Integrator | NestedIntegrator | None,
-    modes: Any,
+    part: PreparedModel,
+    backend: LocalBackend | None,
+    warm_start: Any,
     coefficients: Floats,
-    components: Components,
+    components: PrincipalComponents,
     workers: int,
 ) -> list[ClusterSums]:
-    """Return the sums for each of the paths, for one part of a sample."""
-    integrator, count = integrator or part._integrator, len(components.variances)
-    found = integrator.expand(coefficients, components.columns[:count], workers, modes)
+    """Return the sums for each of the paths, for one partition."""
+    backend, count = backend or part.backend, len(components.variances)
+    found = backend.working_model(coefficients, components.columns[:count], workers, warm_start)
     fixed = components.columns[count:]
-    # For each component and cluster: its products with the components, columns and response.
+    # Each component and cluster has its products with the components, columns and response.
     sums = np.empty((count, len(components.columns) + 1, found.by_cluster.shape[2]))
     np.matmul(components.columns, found.by_cluster[:, :-1], out=sums[:, :-1])
     sums[:, -1] = found.by_cluster[:, -1]
@@ -87,33 +86,34 @@ def cluster_sums(
     totals[:-1, :-1] = fixed @ found.products @ fixed.T
     totals[-1, :-1] = totals[:-1, -1] = fixed @ found.scores
     values = components.from_modes @ found.modes.T
-    weights = np.ones(integrator.clusters) if part.weights is None else part.weights
-
-    level = _Level(sums, totals, weights, components)
-    if not isinstance(integrator, NestedIntegrator):
-        level.add_to_response(range(count), values)
-        return list(level.profiles(range(count)))
-    # For the inner components the outer ones stay at their modes, which keeps the clusters apart.
-    outer, inner = range(integrator.outer_effects), range(integrator.outer_effects, count)
-    level.weights = weights.repeat(np.diff(integrator.firsts))
-    level.add_to_response(inner, values)
-    of_inner = list(level.profiles(inner))
-    level.add_to_response(outer, values)
-    sums, totals = level.integrated(inner)
-    sums = np.add.reduceat(sums, integrator.firsts[:-1], axis=2)
-    return [*_Level(sums, totals, weights, components).profiles(outer), *of_inner]
+    *coarser, finest = part.spec.effects_by_grouping
+    level = _GroupingSums(sums, totals, part.finest_weights, components)
+    # While one grouping is profiled the coarser ones stay at their modes, which keeps its clusters
+    # apart, and the finer ones are integrated out.
+    level.add_to_response(finest, values)
+    profiles = list(level.profiles(finest))
+    level.add_to_response([k for effects in coarser for k in effects], values)
+    finer, firsts = finest, np.arange(len(level.weights))
+    for effects, grouping in zip(coarser[::-1], part.groupings[-2::-1], strict=True):
+        sums, totals = level.integrated(finer)
+        edges = np.searchsorted(firsts, grouping.from_finest(np.arange(len(values.T) + 1))[:-1])
+        level = _GroupingSums(
+            np.add.reduceat(sums, edges, axis=2), totals, level.weights[edges], components
+        )
+        profiles[:0], finer, firsts = level.profiles(effects), effects, firsts[edges]
+    return profiles
 
 
 @dataclass(eq=False)
-class _Level:
-    """The weighted products of one level's clusters, as `cluster_sums` lays them out."""
+class _GroupingSums:
+    """These are the weighted products of one grouping's clusters, as in `cluster_sums`."""
 
     sums: Floats
     totals: Floats
     weights: Floats
-    components: Components
+    components: PrincipalComponents
 
-    def add_to_response(self, chosen: range, values: Floats) -> None:
+    def add_to_response(self, chosen: Sequence[int], values: Floats) -> None:
         """The working response is the residual plus the cluster's effects at their mode."""
         for k in chosen:
             self.sums[:, -1] += self.sums[:, k] * values[k]
@@ -121,7 +121,7 @@ class _Level:
         self.totals[:-1, -1] = self.totals[-1, :-1]
 
     def integrated(self, chosen: Sequence[int]) -> tuple[Floats, Floats]:
-        """The sums and totals once some components are integrated out, one after another."""
+        """Return the sums and totals once some components are integrated out, one by one."""
         sums, totals, count = self.sums, self.totals, len(self.sums)
         for k in chosen:
             variance = self.components.variances[k]
@@ -130,17 +130,17 @@ class _Level:
             sums = sums - sums[:, k, None] * shrunk
         return sums, totals
 
-    def profiles(self, level: range) -> Iterator[ClusterSums]:
+    def profiles(self, effects: Sequence[int]) -> Iterator[ClusterSums]:
         for direction, component in self.components.paths:
-            if direction[level].any():
-                sums, totals = self.integrated([k for k in level if k != component])
+            if direction[list(effects)].any():
+                sums, totals = self.integrated([k for k in effects if k != component])
                 own = np.tensordot(direction, sums, 1) if component is None else sums[component]
                 yield _binned(direction @ own[: len(sums)], own[len(sums) :], totals, self.weights)
 
 
 def _binned(precisions: Floats, sums: Floats, totals: Floats, weights: Floats) -> ClusterSums:
     precisions = np.maximum(precisions, _LEAST_PRECISION)
-    bins = np.frexp(precisions)[1].astype(np.int16)  # a factor of 2 wide
+    bins = np.frexp(precisions)[1].astype(np.int16)  # Each bin spans a doubling.
     bins -= bins.min()
     counts: Any = np.bincount(bins, weights)
     used = counts.nonzero()[0]
@@ -163,7 +163,7 @@ def _least_squares(products: Floats) -> Floats:
 
 
 class VarianceProfile:
-    """The working model on a grid of variances, each twice the one before.
+    """A VarianceProfile holds the working model on a grid of variances that double at each step.
 
     `steps` are the changes of the coefficients there. `ratios` are the clusters' squared scores
     over their `expected` sum, so the profile rises where they are above 1. If the rows' variance

@@ -1,1 +1,1 @@
-"""Formulas and data frames. Only this subpackage imports pandas and formulaic."""
+"""This package reads formulas and data frames. No other loads pandas or formulaic at import."""

@@ -1,4 +1,8 @@
-"""Columns of pandas frames, polars frames and dicts, read into one NumPy form."""
+"""This module reads the columns of a data frame or a dict into NumPy arrays.
+
+It is the only place that indexes the user's data. pandas frames and dicts are read directly, and
+any other frame through narwhals.
+"""
 
 from __future__ import annotations
 
@@ -10,25 +14,27 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, Literal
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .._checks import Booleans, Floats, Integers, aligned
-from .._core.clustering import run_starts
-from ..likelihood.groups import number_ids, python_scalar
+from .._checks import Booleans, Floats, Integers, RowError, aligned
+from .._core.grouping import run_offsets
+from ..data.clusters import number_ids, python_scalar
 
 Kind = Literal["numeric", "boolean", "text", "categorical"]
 
 _WIDEST_DTYPE = {"f": np.float64, "i": np.int64, "u": np.uint64, "b": np.bool_}
+_DTYPE_OF_CONTENT = {"floating": np.float64, "integer": np.int64, "boolean": np.bool_}
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """One column of the data.
+    """A Column holds one column of the data.
 
-    Text and categorical columns hold codes into `labels`; `ordered` says that the user chose the
-    order of those labels. Integers stay integers here, because float64 would merge long ids.
+    The `values` of a text or categorical column are positions in `labels`, and `ordered` says that
+    the user chose the order of those. Integers stay integers, because float64 would merge long ids.
     For the same reason, where decimals or numbers of several types have become floats or text,
     `exact` has the same rows with the user's own numbers as labels.
     """
@@ -45,19 +51,18 @@ class Column:
         return Column(self.name, self.kind, self.values[rows], self.labels, self.ordered, exact)
 
     def plain(self) -> NDArray[Any]:
-        """The values, with labels in place of their codes."""
+        """Return the values, with labels in place of their codes."""
         return self.values if self.labels is None else self.labels[self.values]
 
     def value_at(self, index: int) -> Any:
-        if self.labels is None:
-            return self.values.item(index)
-        return self.labels.item(self.values[index])
+        return self.plain().item(index)
 
 
 class TooFewValues(ValueError):
-    """The rows lack a level or a value that the model needs, perhaps because some were dropped."""
+    """This error says that the rows lack a level or a value that the model needs."""
 
     def after_dropping(self, dropped: int, missing: Mapping[str, int]) -> TooFewValues:
+        """Return the error with a hint that the dropped rows may have had what is lacking."""
         if not dropped:
             return self
         return TooFewValues(
@@ -69,9 +74,10 @@ class TooFewValues(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Columns with no missing value, and the position of each row in the user's data.
+    """A Table holds some columns of the user's data, for the rows that have no missing value.
 
-    `missing` counts, by column, the values for which rows were dropped.
+    `rows` gives the position of each of those in the user's data, and `dropped` counts the others.
+    `missing` counts the missing values in each column.
     """
 
     columns: Mapping[str, Column]
@@ -83,7 +89,7 @@ class Table:
         return TooFewValues(message).after_dropping(self.dropped, self.missing)
 
     def in_place(self, values: Floats, filler: float) -> Floats:
-        """Values for these rows, at their places in the user's data."""
+        """Put values for these rows at their positions in the user's data, and `filler` between."""
         if not self.dropped:
             return values
         whole = np.full((len(values) + self.dropped, *values.shape[1:]), filler)
@@ -91,12 +97,15 @@ class Table:
         return whole
 
     def require_finite(self, values: NDArray[Any], subject: str) -> None:
+        """Refuse a vector, or an array (rows, columns), that holds an infinity or NaN."""
         finite = np.isfinite(values)
         if not finite.all():
-            index = finite.argmin()
-            raise ValueError(
-                f"{subject} is {values[index]} at row {self.rows[index]} (counting from 0). "
-                "Every value must be finite: correct or remove that row, or change the formula."
+            index = finite.T.argmin()  # The search goes down one column after another.
+            raise RowError(
+                f"{subject} is {values.T.flat[index]} at row ",
+                self.rows[index % len(values)],
+                " (counting from 0). Every value must be finite: correct or remove that row, or "
+                "change the formula.",
             )
 
     def numbers(self, name: str) -> Floats:
@@ -119,7 +128,7 @@ class Table:
         if column.labels is None:
             # Rows usually come in the order of their ids, which then need no hashing.
             integers = column.values.dtype == np.int64 and len(column.values)
-            if integers and (starts := run_starts(aligned(column.values))) is not None:
+            if integers and (starts := run_offsets(aligned(column.values))) is not None:
                 numbers = np.arange(len(starts) - 1, dtype=np.int64)
                 return numbers.repeat(np.diff(starts)), column.values[starts[:-1]]
             codes, labels = pd.factorize(column.values, sort=True)
@@ -131,7 +140,7 @@ class Table:
         return codes, column.labels[occurs]
 
     def exact_categories(self, column: Column) -> tuple[Integers, NDArray[Any]]:
-        """As `categories`, but no number is rounded or written as text."""
+        """Return the same as `categories`, but with no number rounded or written as text."""
         if column.exact is None:
             return self.categories(column)
         self._require_finite_column(column)
@@ -145,39 +154,34 @@ class Table:
 
 
 def _simplest_numbers(numbers: list[Any]) -> NDArray[Any]:
-    """The same values, with whole numbers as integers, and as int64 if all of them fit."""
+    """Return the values with whole numbers as integers, and as int64 if all of them fit."""
     simplest = [int(each) if abs(each) < 1e308 and each == int(each) else each for each in numbers]
-    if all(type(each) is int and abs(each) < 2**63 for each in simplest):
-        return np.array(simplest, dtype=np.int64)
-    return np.array(simplest, dtype=object)
+    all_fit = all(type(each) is int and abs(each) < 2**63 for each in simplest)
+    return np.array(simplest, dtype=np.int64 if all_fit else object)
 
 
 def read_table(data: Any, names: Iterable[str], *, drop_missing: bool) -> Table:
     """Read the named columns. Rows with a missing value are dropped, or else refused."""
-    available = column_names_of(data)
-    columns = {}
-    masks = {}
+    frame, available = _opened(data)
+    columns, masks = {}, {}
     for name in dict.fromkeys(names):
         require_one_column(name, available)
-        columns[name], masks[name] = _read_column(name, data[name])
+        columns[name], masks[name] = _read_column(name, frame[name])
 
     lengths = {name: len(mask) for name, mask in masks.items()}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"The columns must have the same length, but they have {lengths}.")
-    if not lengths and available:  # a model with no predictors still has one result per row
-        lengths = {available[0]: len(data[available[0]])}
-    size = max(lengths.values(), default=0)
+    # A model with no predictors reads no column, but still has one result for each row.
+    size = max(lengths.values()) if lengths else row_count(frame)
     require_rows(size)
 
     masks = {name: mask for name, mask in masks.items() if mask.any()}
     if not masks:
-        return Table(columns, np.arange(size, dtype=np.int64), 0)
+        return Table(columns, np.arange(size, dtype=np.int64), dropped=0)
     if not drop_missing:
         name, mask = next(iter(masks.items()))
-        raise ValueError(
-            f"Column {name!r} has a missing value at row {mask.argmax()} (counting from 0). "
-            "Fill it in or remove that row."
-        )
+        remedy = " (counting from 0). Fill it in or remove that row."
+        raise RowError(f"Column {name!r} has a missing value at row ", mask.argmax(), remedy)
     rows = np.flatnonzero(~np.any(list(masks.values()), axis=0)).astype(np.int64, copy=False)
     missing = {name: int(mask.sum()) for name, mask in masks.items()}
     if not rows.size:
@@ -203,7 +207,7 @@ def _by_column(missing: Mapping[str, int]) -> str:
 
 
 def missing_values(frame: pd.DataFrame) -> Booleans:
-    """An array (columns, rows)."""
+    """Return an array (columns, rows) that is true where a value is missing."""
     return np.array([_read_column(name, frame[name])[1] for name in frame.columns])
 
 
@@ -212,32 +216,40 @@ def as_written(name: str) -> str:
     return name if name.replace(".", "_").isidentifier() else f"`{name}`"
 
 
-def _is_polars(value: Any, class_name: str) -> bool:
-    # Whoever holds a polars object has imported polars, so we never need to.
-    polars = sys.modules.get("polars")
-    return polars is not None and isinstance(value, getattr(polars, class_name))
-
-
 def is_dask_frame(value: Any) -> bool:
+    # Whoever holds a Dask DataFrame has imported Dask, so we never need to.
     frames = sys.modules.get("dask.dataframe")
     return frames is not None and isinstance(value, frames.DataFrame)
 
 
 def column_names_of(data: Any) -> list[Any]:
+    return _opened(data)[1]
+
+
+def row_count(data: Any) -> int:
+    """Return the number of rows, complete or not. Data without columns have none."""
+    frame, names = _opened(data)
+    return len(frame[names[0]]) if names else 0
+
+
+def _opened(data: Any) -> tuple[Any, list[Any]]:
+    """Return the data as something that gives a column by its name, and the names."""
     if isinstance(data, Mapping):
-        return list(data)
+        return data, list(data)
     if isinstance(data, pd.DataFrame):
-        return data.columns.tolist()
-    if _is_polars(data, "DataFrame"):
-        return list(data.columns)
+        return data, data.columns.tolist()
     if is_dask_frame(data):
         raise TypeError(
             "Only quadmix.fit takes a Dask DataFrame. For a joint fit or a prediction, pass "
             "data.compute(), or some of its partitions."
         )
+    frame = nw.from_native(data, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        return frame, frame.columns
+    advice = " It is lazy, so collect its rows first." if isinstance(frame, nw.LazyFrame) else ""
     raise TypeError(
-        "The data must be a pandas or polars DataFrame, or a dict of columns, "
-        f"not {type(data).__name__}."
+        "The data must be a pandas or polars DataFrame, a PyArrow Table, or a dict of columns, "
+        f"not {type(data).__name__}.{advice}"
     )
 
 
@@ -247,104 +259,101 @@ def require_one_column(name: str, available: list[Any]) -> None:
         raise ValueError(f"The data have {count} columns named {name!r}. Rename or drop the rest.")
     if count == 0:
         by_lowercase = {str(other).lower(): other for other in available}
-        close = difflib.get_close_matches(name.lower(), by_lowercase)
-        if close:
+        hint = f"The columns are {available[:20]}{' and more' if available[20:] else ''}."
+        if close := difflib.get_close_matches(name.lower(), by_lowercase):
             hint = f"Did you mean {' or '.join(repr(by_lowercase[key]) for key in close)}?"
-        else:
-            hint = f"The columns are {available[:20]}{' and more' if available[20:] else ''}."
         raise ValueError(f"The data have no column {name!r}. {hint}")
 
 
 def _read_column(name: str, source: Any) -> tuple[Column, Booleans]:
-    """Return the column and where it is missing; its values there are arbitrary."""
-    if _is_polars(source, "Series"):
-        return _from_polars(name, source)
+    """Return the column and where it is missing. Its values there are arbitrary."""
     if isinstance(source, list | tuple | range):
-        # As objects, so that one None does not turn integer ids into floats.
-        source = pd.Series(source, dtype=object)
-    elif getattr(source, "ndim", None) != 1:
+        # They are read as objects, so that one None does not turn integer ids into floats.
+        return _from_objects(name, pd.Series(source, dtype=object))
+    if getattr(source, "ndim", None) == 1:
+        return _from_pandas(name, source if isinstance(source, pd.Series) else pd.Series(source))
+    series = nw.from_native(source, series_only=True, pass_through=True)
+    if not isinstance(series, nw.Series):
         raise TypeError(f"Column {name!r} must be a list or a one-dimensional array.")
-    return _from_pandas(name, source if isinstance(source, pd.Series) else pd.Series(source))
+    return _from_narwhals(name, series)
 
 
-def _from_polars(name: str, series: Any) -> tuple[Column, Booleans]:
-    polars = sys.modules["polars"]
+def _from_narwhals(name: str, series: nw.Series[Any]) -> tuple[Column, Booleans]:
     dtype = series.dtype
-    missing = series.is_null().to_numpy()
-    if dtype in (polars.String, polars.Categorical, polars.Enum):
-        kind: Kind = "text" if dtype == polars.String else "categorical"
-        ordered = dtype == polars.Enum
-        if not ordered:
-            series = series.cast(polars.String)
-            series = series.cast(polars.Enum(series.drop_nulls().unique().sort()))
-        labels = np.array(series.dtype.categories.to_list(), dtype=object)
-        codes = series.to_physical().fill_null(0).to_numpy()
-        return Column(name, kind, codes, labels, ordered), missing
-    # NumPy has no 128-bit integers.
-    if (dtype.is_numeric() or dtype == polars.Boolean) and "128" not in str(dtype):
-        values = series.fill_null(strategy="zero").to_numpy()
-        column, not_a_number = _read_column(name, values)
-        return column, missing | not_a_number
-    return _read_column(name, series.to_list())
-
-
-def _with_common_arrow_type(series: pd.Series[Any]) -> pd.Series[Any]:
-    """The same values, in place of an Arrow type that pandas can neither sort nor take from."""
-    if not isinstance(series.dtype, pd.ArrowDtype):
-        return series
-    arrow, own = sys.modules["pyarrow"], series.dtype.pyarrow_dtype
-    coded = arrow.types.is_dictionary(own)
-    values = own.value_type if coded else own
-    if str(values) == "string_view":
-        common = arrow.large_string()
-    elif arrow.types.is_decimal(values) and values.bit_width < 128:
-        common = arrow.decimal128(values.precision, values.scale)
+    # NumPy has neither decimals nor 128-bit integers, so those are read as objects below.
+    if dtype.is_float() or dtype == nw.Boolean or (dtype.is_integer() and "128" not in str(dtype)):
+        if not series.null_count():
+            return _from_numbers(name, series.to_numpy())
+        filled = series.fill_null(False if dtype == nw.Boolean else 0)
+        return _from_numbers(name, filled.to_numpy(), series.is_null().to_numpy())
+    if series.implementation.is_pyarrow():  # The types of narwhals omit a dictionary's order.
+        return _from_arrow(name, series.to_native())
+    if dtype not in (nw.String, nw.Categorical, nw.Enum):
+        return _read_column(name, series.to_list())
+    if isinstance(dtype, nw.Enum):
+        labels = list(dtype.categories)
     else:
-        return series
-    if coded:
-        common = arrow.dictionary(own.index_type, common, own.ordered)
-    cast = series.array.__arrow_array__().cast(common)
-    return pd.Series(pd.arrays.ArrowExtensionArray(cast))
+        labels = series.unique().cast(nw.String).drop_nulls().sort().to_list()
+    codes = series.replace_strict(labels, range(len(labels)), default=-1, return_dtype=nw.Int32)
+    kind: Kind = "text" if dtype == nw.String else "categorical"
+    column = Column(name, kind, codes.to_numpy(), np.array(labels, dtype=object), dtype == nw.Enum)
+    return column, column.values < 0
+
+
+def _from_arrow(name: str, array: Any) -> tuple[Column, Booleans]:
+    """Read an Arrow array of any type but plain numbers and booleans."""
+    arrow, own = sys.modules["pyarrow"], array.type
+    is_coded = arrow.types.is_dictionary(own)
+    content = own.value_type if is_coded else own
+    # pandas can neither sort nor take from these two types, so they become their common relatives.
+    if str(content) == "string_view":
+        content = arrow.large_string()
+    elif arrow.types.is_decimal(content) and content.bit_width < 128:
+        content = arrow.decimal128(content.precision, content.scale)
+    if not is_coded:
+        return _from_objects(name, pd.Series(pd.arrays.ArrowExtensionArray(array.cast(content))))
+    array = array.cast(arrow.dictionary(own.index_type, content, own.ordered))
+    coded = pd.Categorical(array.to_pandas())
+    if not coded.ordered:  # An Arrow dictionary lists its values as they first appear.
+        coded = coded.reorder_categories(coded.categories.sort_values())
+    return _from_categorical(name, coded)
 
 
 def _from_pandas(name: str, series: pd.Series[Any]) -> tuple[Column, Booleans]:
-    series = _with_common_arrow_type(series)
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         return _from_categorical(name, pd.Categorical(series.array))
-    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
-        coded = pd.Categorical(series.array.__arrow_array__().to_pandas())
-        if not coded.ordered:  # an Arrow dictionary lists its values as they first appear
-            coded = coded.reorder_categories(coded.categories.sort_values())
-        return _from_categorical(name, coded)
     if dtype.kind not in _WIDEST_DTYPE:
+        if isinstance(dtype, pd.ArrowDtype):
+            return _from_arrow(name, series.array.__arrow_array__())
         return _from_objects(name, series)
-    widest = _WIDEST_DTYPE[dtype.kind]
     if isinstance(dtype, np.dtype):
-        values: NDArray[Any] = series.to_numpy().astype(widest, copy=False)
-        return _from_numbers(name, values, np.zeros(len(values), dtype=bool))
-    missing = series.isna().to_numpy()
-    return _from_numbers(name, series.fillna(widest(0).item()).to_numpy(dtype=widest), missing)
+        return _from_numbers(name, series.to_numpy())
+    widest = _WIDEST_DTYPE[dtype.kind]
+    filled = series.fillna(widest(0).item()).to_numpy(dtype=widest)
+    return _from_numbers(name, filled, series.isna().to_numpy())
 
 
-def _from_numbers(name: str, values: NDArray[Any], missing: Booleans) -> tuple[Column, Booleans]:
-    if values.dtype.kind == "f":
-        missing = missing | np.isnan(values)
-    return Column(name, "boolean" if values.dtype.kind == "b" else "numeric", values), missing
+def _from_numbers(name: str, values: NDArray[Any], missing: Any = None) -> tuple[Column, Booleans]:
+    """Read numbers or booleans. NaN is missing too, also in a library that tells it from null."""
+    kind = values.dtype.kind
+    values = values.astype(_WIDEST_DTYPE.get(kind, object), copy=False)
+    is_nan = np.isnan(values) if kind == "f" else np.zeros(len(values), dtype=bool)
+    column = Column(name, "boolean" if kind == "b" else "numeric", values)
+    return column, is_nan if missing is None else missing | is_nan
 
 
 def _from_categorical(name: str, coded: pd.Categorical[Any]) -> tuple[Column, Booleans]:
     categories = coded.categories
     is_numeric = categories.dtype.kind in _WIDEST_DTYPE
     # Labels such as the intervals of pandas.cut become text, which a saved fit can hold.
-    plain = (
-        categories if is_numeric or categories.inferred_type == "string" else categories.map(str)
-    )
+    is_plain = is_numeric or categories.inferred_type == "string"
+    plain = categories if is_plain else categories.map(str)
     labels = plain.to_numpy(dtype=_WIDEST_DTYPE.get(categories.dtype.kind, object))
     # astype("category") sorts text alphabetically, which is nobody's choice of order.
     ordered = bool(coded.ordered) or is_numeric or not categories.is_monotonic_increasing
     column = Column(name, "categorical", coded.codes, labels, ordered)
-    if plain is not categories:
+    if not is_plain:
         own = np.fromiter(map(python_scalar, categories), dtype=object, count=len(categories))
         if _are_numbers(own):
             column = replace(column, exact=replace(column, labels=own))
@@ -365,19 +374,14 @@ def _from_objects(name: str, series: pd.Series[Any]) -> tuple[Column, Booleans]:
             f"Column {name!r} holds nested values or several types of value. "
             "Convert it to numbers or to text."
         ) from None
-    labels = distinct.to_numpy(dtype=object)
-    missing = codes < 0
+    labels, missing = distinct.to_numpy(dtype=object), codes < 0
     content = pd.api.types.infer_dtype(labels)
     if content in ("string", "empty"):
         return Column(name, "text", codes, labels), missing
-    if content == "boolean":
-        return _from_numbers(name, labels.astype(bool)[codes], missing)
-    if content == "integer":
-        with contextlib.suppress(OverflowError):  # longer ids stay exact as Python integers
-            labels = labels.astype(np.int64)
+    if content in _DTYPE_OF_CONTENT:
+        with contextlib.suppress(OverflowError):  # Longer ids stay exact as Python integers.
+            labels = labels.astype(_DTYPE_OF_CONTENT[content])
         return _from_numbers(name, labels[codes], missing)
-    if content == "floating":
-        return _from_numbers(name, labels.astype(np.float64)[codes], missing)
     if _are_numbers(labels):
         exact = Column(name, "categorical", codes, labels)
         return Column(name, "numeric", labels.astype(np.float64)[codes], exact=exact), missing

@@ -1,4 +1,4 @@
-"""The columns that stand for a category when it may have one fewer than it has levels."""
+"""This module codes a category by contrasts, which have one column fewer than it has levels."""
 
 import functools
 from typing import Any
@@ -8,7 +8,7 @@ from scipy.linalg import eigh_tridiagonal
 
 from .._checks import Floats, read_only
 
-CONTRASTS = ("sum", "polynomial")  # besides treatment contrasts, which are plain indicators
+CONTRASTS = ("sum", "polynomial")  # Treatment contrasts need no code: they are indicators.
 
 
 def contrast_names(contrast: str, levels: tuple[Any, ...]) -> list[str]:
@@ -19,7 +19,7 @@ def contrast_names(contrast: str, levels: tuple[Any, ...]) -> list[str]:
 
 @functools.lru_cache(maxsize=16)
 def contrast_columns(contrast: str, levels: int) -> Floats:
-    """An array (levels - 1, levels) with the value of each column at each level."""
+    """Return an array (levels - 1, levels) with the value of each column at each level."""
     if contrast == "sum":
         return read_only(np.hstack([np.eye(levels - 1), np.full((levels - 1, 1), -1.0)]))
     # The eigenvectors of their recurrence hold the orthonormal polynomials on equally spaced
@@ -27,5 +27,4 @@ def contrast_columns(contrast: str, levels: int) -> Floats:
     degrees = np.arange(1, levels)
     steps = degrees * np.sqrt((levels**2 - degrees**2) / (4 * degrees**2 - 1))
     vectors = eigh_tridiagonal(np.zeros(levels), steps)[1]
-    columns: Floats = vectors[1:] * np.sign(vectors[0])
-    return read_only(columns)
+    return read_only(np.asarray(vectors[1:] * np.sign(vectors[0]), dtype=np.float64))

@@ -1,216 +1,186 @@
-"""From a formula and a data frame to the arrays of a mixed model."""
-
-from __future__ import annotations
+"""This module learns one submodel's formulas from its training data."""
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._checks import Floats
+from .._checks import Floats, finite, flag, real_number
+from ..data.rows import MEAN, OutcomeData
+from ..families import Family, find_family
 from .columns import Table, read_table
-from .encoder import Encoder, Layout, column_names, evaluate_variables, lay_out
-from .expressions import PAIRS, Expression, Node
-from .formula import RandomTerm, parse_formula, parse_zero_formula
-from .groups import find_levels
-from .variables import Categories, Evaluator, States
+from .encoder import DesignEncoder, column_names, evaluate_variables, lay_out
+from .expressions import Expression
+from .formula import Term, parse_formula, parse_predictor_formula
+from .groups import find_groupings
+from .responses import choose_levels, read_response
+from .specification import Submodel
+from .submodel_encoder import EFFECTS, SubmodelEncoder
+from .variables import Evaluator, TransformStates
+from .weights import WeightColumn
+
+_DEFAULT_KNOTS, _MOST_KNOTS = 2, 20
 
 
-@dataclass(frozen=True, eq=False)
-class Response:
-    """The left side of a formula.
+@dataclass(eq=False)
+class SubmodelData:
+    """A SubmodelData is a submodel with its training table read, and its encoder learned.
 
-    Attributes
-    ----------
-    name : str
-        The response as written, without the backquotes of a plain column.
-    values : ndarray of float64, shape (n,)
-        Numbers, successes, or codes from 0 into `levels`.
-    trials : ndarray of float64, shape (n,), or None
-        Successes plus failures, for ``cbind(successes, failures)``.
-    levels : tuple or None
-        The labels that occur in a text or categorical response. A boolean response always has
-        ``(False, True)``, so that True is 1 even if no row is False.
-    ordered : bool
-        Whether the order of `levels` is the user's choice and not merely sorted.
-    times : ndarray of float64, shape (n,), or None
-        For ``Surv(time, event)``, whose events are the values.
-    states : mapping
-        Of any transform such as ``scale(y)``.
-    labelled : bool
-        Whether it is text or categorical, and so cannot be taken as numbers.
+    Each of `random_terms` has the number of its grouping, that grouping as it was written, and the
+    names of its columns. `knots` are those of a spline baseline. `cluster_weights` is any column of
+    weights for whole clusters.
     """
 
-    name: str
-    values: Floats
-    trials: Floats | None = None
-    levels: tuple[Any, ...] | None = None
-    ordered: bool = False
-    times: Floats | None = None
-    states: Mapping[Node, Mapping[str, Any]] = field(default_factory=dict)
-    labelled: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Design:
-    """The arrays of a mixed model, over the n rows that have no missing value.
-
-    Only `table` may share memory with the user's data. Matrices are column-major float64.
-
-    Attributes
-    ----------
-    response : Response
-    x, x_names : ndarray of shape (n, p), tuple of str
-        The fixed effects; p may be 0.
-    offset : ndarray of shape (n,), or None
-        The sum of the ``offset()`` terms.
-    z, z_names : ndarray of shape (n, q), tuple of str
-        The random effects; those of an inner level come last, and are `inner_effects` in number.
-    z_blocks : tuple of tuples of int
-        The sets of columns of `z` whose effects may be correlated.
-    levels : list of tuples of str
-        The columns that name the clusters, for one level or for an outer and an inner one.
-    zero_x, zero_names : ndarray and tuple of str, or None
-        The predictors of the zero probability.
-    weights : ndarray of shape (n,), or None
-    table : Table
-        The columns used, with the positions of the n rows in the data, and the number of others.
-    encoder : Encoder
-        Builds the same matrices for new rows.
-    """
-
-    response: Response
-    x: Floats
-    x_names: tuple[str, ...]
-    offset: Floats | None
-    z: Floats
-    z_names: tuple[str, ...]
-    z_blocks: tuple[tuple[int, ...], ...]
-    inner_effects: int
-    levels: list[tuple[str, ...]]
-    zero_x: Floats | None
-    zero_names: tuple[str, ...] | None
-    weights: Floats | None
+    submodel: Submodel
     table: Table
-    encoder: Encoder
+    encoder: SubmodelEncoder
+    data: OutcomeData
+    random_terms: list[tuple[int, str, tuple[str, ...]]]
+    knots: tuple[float, ...]
+    cluster_weights: str | None
+
+    def notes(self, events: float, dropped: int) -> tuple[str, ...]:
+        """Return lines for the summary."""
+        encoder, notes = self.encoder, [f"Formula: {self.submodel.formula}"]
+        if (levels := encoder.response_levels) and encoder.family.has_categories:
+            notes.append(f"Categories: {' < '.join(map(str, levels))}")
+        elif levels:
+            notes.append(f"Success is {levels[1]!r}, and failure {levels[0]!r}")
+        if encoder.trials:
+            notes.append(f"Trials: {encoder.trials}")
+        for name, formula in _given_formulas(self.submodel).items():
+            notes.append(f"{encoder.family.predictors[name].heading.partition(' (')[0]}: {formula}")
+        if encoder.family.has_event_times:
+            notes.append(f"Events: {int(events):,}")
+        if self.knots:
+            notes.append(f"Baseline knots: 0, {', '.join(f'{knot:.4g}' for knot in self.knots)}")
+        if dropped:
+            notes.append(f"Dropped for missing values: {dropped:,} rows")
+        return tuple(notes)
 
 
-def build_design(
+def family_of(submodel: Submodel) -> Family:
+    family = find_family(submodel.family, submodel.link, "formulas")
+    if submodel.baseline_knots is not None and not family.has_spline_baseline:
+        raise ValueError("baseline_knots belongs to family='spline_hazard'")
+    if submodel.zero_formula is not None:
+        family.check_option("zero_probability", submodel.zero_formula, "zero_formula")
+    return family
+
+
+def _given_formulas(submodel: Submodel) -> dict[str, str]:
+    return {} if submodel.zero_formula is None else {"zero": submodel.zero_formula}
+
+
+def predictor_formulas(submodel: Submodel, family: Family) -> dict[str, str]:
+    """Return the formula of each predictor but the mean, which is a constant by default."""
+    return {name: "~ 1" for name in family.predictors if name != MEAN} | _given_formulas(submodel)
+
+
+def learn_submodel(
+    submodel: Submodel,
     formula: str,
-    data: Any,
-    *,
-    zero_formula: str | None = None,
-    weights: str | None = None,
-    intercept: bool = True,
+    weights: WeightColumn | None,
     extra: Sequence[str] = (),
-    states: States | None = None,
-) -> Design:
-    """Build the arrays of a mixed model, dropping rows with a missing value in a used column.
+    given: TransformStates | None = None,
+) -> SubmodelData:
+    """Read a submodel's table, and drop the rows that have a missing value in a column it uses.
 
-    Parameters
-    ----------
-    formula : str
-        For example ``"y ~ time * treated + (1 + time | id)"``.
-    data : pandas.DataFrame, polars.DataFrame or dict of columns
-        Rows are taken by position; a pandas index plays no part.
-    zero_formula : str, optional
-        A one-sided formula for the zero probability, such as ``"~ mined"``.
-    weights : str, optional
-        The name of a numeric column.
-    intercept : bool
-        If False, categories are coded as if `x` had an intercept, which is then left out. This
-        suits ordinal models, whose thresholds take its place.
-    extra : sequence of str
-        More columns for the table.
-    states : mapping, optional
-        Means and scales of transforms, to use in place of those of these rows.
-
-    Returns
-    -------
-    Design
-
-    Raises
-    ------
-    ValueError, TypeError
-        If the formula or the data cannot be used; the message gives the cause and the remedy.
+    `extra` are more columns to read. `given` are means and scales that transforms need not learn.
     """
-    table = read_table(data, used_columns(formula, zero_formula, weights, extra), drop_missing=True)
-    parsed, predictors = parse_formula(formula), predictors_of(formula, zero_formula)
-    fixed = parsed.fixed if intercept or () in parsed.fixed else ((), *parsed.fixed)
-    zero_terms = None if zero_formula is None else parse_zero_formula(zero_formula)
-    inputs = [name for item in (*predictors, *parsed.offsets) for name in item.root.columns()]
+    family = family_of(submodel)
+    others = predictor_formulas(submodel, family)
+    table = read_table(
+        submodel.data, used_columns(formula, others, weights, extra), drop_missing=True
+    )
+    parsed, predictors = parse_formula(formula), predictors_of(formula, others)
+    groupings = find_groupings(parsed.random, table)
+    numbers = {frozenset(names): number for number, names in enumerate(groupings)}
+    random = sorted(parsed.random, key=lambda term: numbers[frozenset(term.grouping)])
 
-    levels = find_levels(parsed.random, table)
-    random = sorted(parsed.random, key=lambda term: set(term.grouping) != set(levels[0]))
-    # Its own evaluator keeps the response's levels and scaling out of the encoder.
-    response = read_response(parsed.response, Evaluator(table, training=True, given=states or {}))
-    evaluator = Evaluator(table, training=True, given=states or {})
+    # Its own evaluator keeps the response's levels and scaling out of the design.
+    of_response, evaluator = (Evaluator(table, training=True, given=given or {}) for _ in range(2))
+    response = read_response(parsed.response, of_response)
     variables = evaluate_variables(evaluator, predictors)
-    z_layouts = [lay_out(term.effects, variables) for term in random]
-    z_names = [column_names(layout) for layout in z_layouts]
-    if len(levels) > 1:
-        z_names = [
-            tuple(f"{name} | {':'.join(term.grouping)}" for name in names)
-            for term, names in zip(random, z_names, strict=True)
-        ]
-    inner = (set(term.grouping) != set(levels[0]) for term in random)
-    encoder = Encoder(
-        x=lay_out(fixed, variables)[0 if intercept else 1 :],
-        offsets=parsed.offsets,
-        z=tuple(itertools.chain(*z_layouts)),
-        zero_x=None if zero_terms is None else lay_out(zero_terms, variables),
-        kinds={name: table.columns[name].kind for name in inputs},
-        levels=evaluator.levels,
-        states=evaluator.states,
+    layouts = {name: lay_out(_terms(name, text), variables) for name, text in others.items()}
+    if family.has_categories:  # Categories are coded as if the thresholds were an intercept.
+        layouts[MEAN] = lay_out(tuple(dict.fromkeys([(), *parsed.fixed])), variables)[1:]
+    else:
+        layouts[MEAN] = lay_out(parsed.fixed, variables)
+    by_term = [lay_out(term.effects, variables) for term in random]
+    layouts[EFFECTS] = tuple(itertools.chain(*by_term))
+    terms = [
+        (numbers[frozenset(term.grouping)], ":".join(term.grouping), own)
+        for term, names in zip(random, map(column_names, by_term), strict=True)
+        for own in ([names] if term.correlated else zip(names))
+    ]
+    inputs = [name for each in (*predictors, *parsed.offsets) for name in each.root.columns()]
+    kinds = {name: table.columns[name].kind for name in inputs}
+    design = DesignEncoder(layouts, parsed.offsets, kinds, evaluator.levels, evaluator.states)
+    matrices, offset = design.assemble(evaluator, variables)
+
+    levels = choose_levels(response, family, table)
+    if family.has_categories and levels:
+        family = replace(family, categories=len(levels))
+    columns = {} if weights is None else {weights.meaning(response, family): weights.column}
+    encoder = SubmodelEncoder(
+        family=family,
+        formula=formula,
+        predictor_formulas=others,
+        design=design,
+        response_levels=levels,
+        response_states=of_response.states,
+        groupings=tuple(groupings),
+        time=submodel.time,
+        terminal=flag("terminal", submodel.terminal),
+        weights=columns.get("row"),
+        trials=columns.get("trials"),
+        dropped=table.dropped,
+        kept=table.rows if table.dropped else None,
     )
-    matrices = encoder.assemble(evaluator, variables)
-    return Design(
-        response=response,
-        x=matrices.x,
-        x_names=column_names(encoder.x),
-        offset=matrices.offset,
-        z=matrices.z,
-        z_names=tuple(itertools.chain(*z_names)),
-        z_blocks=_correlated_blocks(random, z_layouts),
-        inner_effects=sum(map(len, itertools.compress(z_layouts, inner))),
-        levels=levels,
-        zero_x=matrices.zero_x,
-        zero_names=None if encoder.zero_x is None else column_names(encoder.zero_x),
-        weights=None if weights is None else table.numbers(weights).copy(),
-        table=table,
-        encoder=encoder,
-    )
+    data = encoder.rows(table, matrices, offset, response)
+    if family.has_event_times and not data.y.any():
+        raise table.too_few_values(f"{response.name} has no events to estimate a hazard from")
+    knots: tuple[float, ...] = ()
+    if family.has_spline_baseline:
+        last = float(data.time.max())
+        knots = (
+            *_inner_knots(submodel.baseline_knots, data.time[data.y == 1], last).tolist(),
+            last,
+        )
+    return SubmodelData(submodel, table, encoder, data, terms, knots, columns.get("cluster"))
 
 
 def used_columns(
-    formula: str, zero_formula: str | None, weights: str | None, extra: Sequence[str] = ()
+    formula: str, others: Mapping[str, str], weights: WeightColumn | None, extra: Sequence[str] = ()
 ) -> list[str]:
     _require_text(formula, "formula", "y ~ x + (1 | id)")
-    parsed = parse_formula(formula)
-    if zero_formula is not None:
-        _require_text(zero_formula, "zero_formula", "~ x")
-    used = [name for each in expressions_of(formula, zero_formula) for name in each.root.columns()]
-    used += [*extra, *(name for term in parsed.random for name in term.grouping)]
+    used = [name for each in expressions_of(formula, others) for name in each.root.columns()]
+    used += [*extra, *(name for term in parse_formula(formula).random for name in term.grouping)]
     if weights is not None:
-        _require_text(weights, "weights", "name_of_a_column")
-        used.append(weights)
+        _require_text(weights.column, "weights", "name_of_a_column")
+        used.append(weights.column)
     return list(dict.fromkeys(used))
 
 
-def expressions_of(formula: str, zero_formula: str | None) -> list[Expression]:
-    """The response, the predictors, then the offsets."""
+def expressions_of(formula: str, others: Mapping[str, str]) -> list[Expression]:
+    """Return the response, the predictors, and then the offsets."""
     parsed = parse_formula(formula)
-    return [parsed.response, *predictors_of(formula, zero_formula), *parsed.offsets]
+    return [parsed.response, *predictors_of(formula, others), *parsed.offsets]
 
 
-def predictors_of(formula: str, zero_formula: str | None) -> list[Expression]:
-    """Every distinct expression in the fixed, random and zero terms."""
+def predictors_of(formula: str, others: Mapping[str, str]) -> list[Expression]:
+    """Return every distinct expression in the fixed and random terms, then in other formulas."""
     parsed = parse_formula(formula)
-    effects = [effect for term in parsed.random for effect in term.effects]
-    zero_terms = () if zero_formula is None else parse_zero_formula(zero_formula)
-    return list(dict.fromkeys(itertools.chain(*parsed.fixed, *effects, *zero_terms)))
+    terms = [*parsed.fixed, *(effect for term in parsed.random for effect in term.effects)]
+    terms += [term for name, text in others.items() for term in _terms(name, text)]
+    return list(dict.fromkeys(itertools.chain(*terms)))
+
+
+def _terms(predictor: str, text: str) -> tuple[Term, ...]:
+    _require_text(text, f"{predictor}_formula", "~ x")
+    return parse_predictor_formula(text, f"{predictor}_formula")
 
 
 def _require_text(value: object, argument: str, example: str) -> None:
@@ -220,34 +190,17 @@ def _require_text(value: object, argument: str, example: str) -> None:
         )
 
 
-def read_response(expression: Expression, evaluator: Evaluator) -> Response:
-    name, root, states = expression.name, expression.root, evaluator.states
-    if not list(root.columns()):
-        raise ValueError(f"The response {name} uses no column. To quote a name, use backquotes.")
-    if root.operation in PAIRS:
-        first, second = (evaluator.numbers(operand, name).copy() for operand in root.operands)
-        if root.operation == "cbind":
-            return Response(name, first, trials=first + second, states=states)
-        return Response(name, second, times=first, states=states)
-    if not evaluator.training and expression not in evaluator.levels:
-        return Response(name, evaluator.numbers(root, name))
-    variable = evaluator.variable(expression)
-    if isinstance(variable, Categories):
-        codes, levels = variable.codes.astype(np.float64), variable.levels
-        return Response(name, codes, None, levels, variable.ordered, states=states, labelled=True)
-    (values,) = variable
-    if values.dtype.kind == "b":
-        return Response(name, values.astype(np.float64), None, (False, True), True, states=states)
-    return Response(name, values.copy(), states=states)
-
-
-def _correlated_blocks(
-    random: Sequence[RandomTerm], layouts: list[Layout]
-) -> tuple[tuple[int, ...], ...]:
-    blocks: list[tuple[int, ...]] = []
-    start = 0
-    for term, layout in zip(random, layouts, strict=True):
-        columns = range(start, start + len(layout))
-        blocks += [tuple(columns)] if term.correlated else [(column,) for column in columns]
-        start = columns.stop
-    return tuple(blocks)
+def _inner_knots(given: int | Sequence[float] | None, events: Floats, last: float) -> Floats:
+    if given is None:
+        given = _DEFAULT_KNOTS
+    if isinstance(given, int | np.integer) and not isinstance(given, bool):
+        count = real_number("baseline_knots", given, 0, _MOST_KNOTS)
+        knots: Floats = np.unique(np.quantile(events, np.arange(1, count + 1) / (count + 1)))
+        return knots[knots < last]
+    knots = finite("baseline_knots", given)
+    if knots.ndim != 1 or len(knots) > _MOST_KNOTS or (np.diff([0, *knots, last]) <= 0).any():
+        raise ValueError(
+            f"baseline_knots must be a number of knots, or up to {_MOST_KNOTS} ascending times "
+            f"between 0 and the last one, {last:g}"
+        )
+    return knots

@@ -1,11 +1,9 @@
-"""Design matrices from terms, built the same way for the training rows and for new ones."""
-
-from __future__ import annotations
+"""This module builds design matrices, in the same way for the training rows and for new ones."""
 
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,17 +11,18 @@ import formulaic
 import numpy as np
 import pandas as pd
 
-from .._checks import Floats
+from .._checks import Floats, RowTypeError
 from .columns import Kind, Table
 from .contrasts import contrast_columns, contrast_names
-from .expressions import Expression, Node
+from .expressions import Expression
 from .formula import Term
-from .variables import Categories, Evaluator, Variable
+from .variables import Categories, Evaluator, TransformStates, Variable
 
 MAX_COLUMNS = 500
-MAX_CELLS = 2**31  # 16 GiB of float64
+MAX_CELLS = 2**31  # As float64 these take 16 GiB.
 
-# A category is matched by its levels, whichever type they arrive in.
+# For each kind of training column, these are the kinds that new rows may have. A category is
+# matched by its levels, whichever type they arrive in.
 ACCEPTED_KINDS: dict[Kind, tuple[Kind, ...]] = {
     "numeric": ("numeric",),
     "boolean": ("boolean",),
@@ -32,10 +31,11 @@ ACCEPTED_KINDS: dict[Kind, tuple[Kind, ...]] = {
 }
 
 
-class Factor(NamedTuple):
-    """One column of a variable: the indicator of a level, or a column of a basis.
+class VariableColumn(NamedTuple):
+    """A VariableColumn is the indicator of one level of a category, or one column of numbers.
 
-    With a `coding` it is instead the "opposite" of a boolean, or a column of one of the contrasts.
+    `position` says which level, or which column of a basis. With a `coding` it is instead the
+    "opposite" of a boolean, or a column of one of the `CONTRASTS`.
     """
 
     expression: Expression
@@ -44,28 +44,25 @@ class Factor(NamedTuple):
     coding: str | None = None
 
 
-Layout = tuple[tuple[Factor, ...], ...]
-"""For each column of a matrix, the factors whose product it is."""
+MatrixLayout = tuple[tuple[VariableColumn, ...], ...]
+"""A layout lists, for each column of a matrix, the columns of variables whose product it is."""
+
+Variables = Mapping[Expression, Variable]
+Encoded = tuple[dict[str, Floats], Floats | None]
+"""Encoded rows are a column-major float64 matrix for each layout, and any offset."""
+
+# A product says for each of its variables whether it is reduced, that is, loses its first level.
+_Product = dict[Expression, bool]
 
 
 @dataclass(frozen=True, eq=False)
-class Matrices:
-    """Column-major float64 matrices, and the offset, with one row for each row of the data."""
-
-    x: Floats
-    offset: Floats | None
-    z: Floats
-    zero_x: Floats | None
-
-
-@dataclass(frozen=True, eq=False)
-class Encoder:
-    """What a formula learned from its training data, without any of their rows.
+class DesignEncoder:
+    """A DesignEncoder holds what a formula learned from its training data, but none of their rows.
 
     Attributes
     ----------
-    x, z, zero_x : Layout
-        How each column of these matrices is made; `zero_x` may be None.
+    layouts : mapping
+        How the columns of each matrix are made, by the name of the matrix.
     offsets : tuple of Expression
         The terms that add up to the offset.
     kinds : mapping
@@ -74,53 +71,41 @@ class Encoder:
         The levels of each category, and the knots, means and scales of each transform.
     """
 
-    x: Layout
+    layouts: Mapping[str, MatrixLayout]
     offsets: tuple[Expression, ...]
-    z: Layout
-    zero_x: Layout | None
     kinds: Mapping[str, Kind]
     levels: Mapping[Expression, tuple[Any, ...]]
-    states: Mapping[Node, Mapping[str, Any]]
+    states: TransformStates
 
-    def encode(self, table: Table) -> Matrices:
-        """The matrices of new rows, with the levels, knots and scaling of the training data."""
+    def encode(self, table: Table) -> Encoded:
+        """Build the matrices of new rows, with the levels, knots and scales of the training."""
         for name, kind in self.kinds.items():
             column = table.columns[name]
             if column.kind not in ACCEPTED_KINDS[kind]:
-                raise TypeError(
-                    f"Column {name!r} was {kind} when the model was fitted, but is now "
-                    f"{column.kind}: row {table.rows[0]} has {column.value_at(0)!r}. "
-                    "Convert it back."
-                )
-        evaluator = Evaluator(table, False, dict(self.levels), dict(self.states))
-        columns = (*self.x, *self.z, *(self.zero_x or ()))
-        expressions = (factor.expression for column in columns for factor in column)
+                change = f"was {kind} when the model was fitted, but is now {column.kind}"
+                remedy = f" has {column.value_at(0)!r}. Convert it back."
+                raise RowTypeError(f"Column {name!r} {change}: row ", table.rows[0], remedy)
+        levels, states = dict(self.levels), dict(self.states)
+        evaluator = Evaluator(table, training=False, levels=levels, states=states)
+        products = itertools.chain(*self.layouts.values())
+        expressions = (part.expression for product in products for part in product)
         return self.assemble(evaluator, evaluate_variables(evaluator, expressions))
 
-    def assemble(self, evaluator: Evaluator, variables: Mapping[Expression, Variable]) -> Matrices:
-        """Multiply evaluated variables into the matrices."""
-        table = evaluator.table
-        offset = None
+    def assemble(self, evaluator: Evaluator, variables: Variables) -> Encoded:
+        """Multiply evaluated variables into the matrices, and add up the offset."""
+        table, offset = evaluator.table, None
         if self.offsets:
             offset = np.zeros(len(table.rows))
             for expression in self.offsets:
                 with np.errstate(over="ignore"):
                     offset += evaluator.numbers(expression.root, expression.name)
             table.require_finite(offset, "The sum of the offsets")
-        return Matrices(
-            x=_fill(self.x, variables, table),
-            offset=offset,
-            z=_fill(self.z, variables, table),
-            zero_x=None if self.zero_x is None else _fill(self.zero_x, variables, table),
-        )
+        return {key: _matrix(own, variables, table) for key, own in self.layouts.items()}, offset
 
 
-def evaluate_variables(
-    evaluator: Evaluator, expressions: Iterable[Expression]
-) -> dict[Expression, Variable]:
+def evaluate_variables(evaluator: Evaluator, expressions: Iterable[Expression]) -> Variables:
     """Evaluate each distinct expression once."""
-    variables: dict[Expression, Variable] = {}
-    numeric_columns = 0
+    variables, numeric_columns = {}, 0
     for expression in dict.fromkeys(expressions):
         variable = variables[expression] = evaluator.variable(expression)
         if not isinstance(variable, Categories):
@@ -135,59 +120,52 @@ def evaluate_variables(
     return variables
 
 
-def lay_out(terms: tuple[Term, ...], variables: Mapping[Expression, Variable]) -> Layout:
+def lay_out(terms: tuple[Term, ...], variables: Variables) -> MatrixLayout:
     """List the columns of some terms, leaving out the levels that earlier columns imply."""
-    categorical = frozenset(
-        factor for term in terms for factor in term if _has_levels(variables[factor])
-    )
-    if categorical:
-        # Positions make a cache key that is free of names, and are all that formulaic is told.
-        expressions = list(dict.fromkeys(itertools.chain(*terms)))
-        positions = {expression: position for position, expression in enumerate(expressions)}
-        coded = _full_rank_coding(
-            tuple(tuple(positions[factor] for factor in term) for term in terms),
-            tuple(expression in categorical for expression in expressions),
-        )
-        products = []
-        for k, of_term in enumerate(coded):
-            single = _booleans_of_one_column(terms[k], terms[:k], variables)
-            for positioned in of_term:
-                own = {expressions[at]: reduced for at, reduced in positioned}
-                if single <= own.keys():
-                    products.append(list((own | dict.fromkeys(single, True)).items()))
-    else:
-        products = [[(factor, False) for factor in term] for term in terms]
-
-    columns: list[tuple[Factor, ...]] = []
-    for product in products:
-        count = math.prod(_width(variables[factor]) - reduced for factor, reduced in product)
-        name = ":".join(factor.name for factor, _ in product)
-        _require_columns_within_limit(len(columns) + count, name)
-        choices = [_factors(factor, variables[factor], reduced) for factor, reduced in product]
+    layout: list[tuple[VariableColumn, ...]] = []
+    for product in _full_rank_products(terms, variables):
+        choices = [_columns_of(each, variables[each], product[each]) for each in product]
+        name = ":".join(expression.name for expression in product)
+        _require_columns_within_limit(len(layout) + math.prod(map(len, choices)), name)
         # The first variable changes fastest, as in R.
-        columns += (column[::-1] for column in itertools.product(*choices[::-1]))
-    return tuple(columns)
+        layout += (column[::-1] for column in itertools.product(*choices[::-1]))
+    return tuple(layout)
 
 
-def _booleans_of_one_column(
-    term: Term, earlier: tuple[Term, ...], variables: Mapping[Expression, Variable]
-) -> set[Expression]:
-    """Those for which the rest of the term lies within an earlier term, which is R's rule.
+def _full_rank_products(terms: tuple[Term, ...], variables: Variables) -> list[_Product]:
+    """Return products of variables that span the terms, and have no redundant column."""
+    expressions = list(dict.fromkeys(itertools.chain(*terms)))
+    categorical = tuple(_has_levels(variables[expression]) for expression in expressions)
+    if not any(categorical):
+        return [dict.fromkeys(term, False) for term in terms]
+    # Positions make a cache key that is free of names, and are all that formulaic is told.
+    positions = {expression: position for position, expression in enumerate(expressions)}
+    numbered = tuple(tuple(positions[expression] for expression in term) for term in terms)
+    products = []
+    for k, coded in _full_rank_coding(numbered, categorical):
+        product = {expressions[position]: reduced for position, reduced in coded.items()}
+        booleans = _reduced_booleans(terms[k], terms[:k], variables)
+        if booleans <= product.keys():
+            products.append(product | dict.fromkeys(booleans, True))
+    return products
 
-    It gives ``x:w + x:flag`` one column for flag, although nothing there spans x alone.
+
+def _reduced_booleans(term: Term, earlier: Sequence[Term], variables: Variables) -> set[Expression]:
+    """Return the booleans that get one column in a term, and not one for each of their levels.
+
+    By R's rule, they are those for which the rest of the term lies within an earlier term. It gives
+    ``x:w + x:flag`` one column for flag, although nothing there spans x alone.
     """
-    booleans = [factor for factor in term if _is_boolean(variables[factor])]
+    rests = {each: set(term) - {each} for each in term if _is_boolean(variables[each])}
     # Without an intercept, the first term that has levels keeps them all in its place.
-    if not booleans or not any(
-        not other or any(_has_levels(variables[factor]) for factor in other) for other in earlier
-    ):
+    has_levels = (_has_levels(variables[each]) for other in earlier for each in other)
+    if not rests or not (() in earlier or any(has_levels)):
         return set()
-    rests = {factor: set(term) - {factor} for factor in booleans}
-    return {factor for factor, rest in rests.items() if rest and any(map(rest.issubset, earlier))}
+    return {each for each, rest in rests.items() if rest and any(map(rest.issubset, earlier))}
 
 
-def column_names(layout: Layout) -> tuple[str, ...]:
-    names = tuple(":".join(factor.name for factor in column) or "Intercept" for column in layout)
+def column_names(layout: MatrixLayout) -> tuple[str, ...]:
+    names = tuple(":".join(part.name for part in column) or "Intercept" for column in layout)
     if len(set(names)) < len(names):
         raise ValueError(
             f"Two columns of the design would be named {max(names, key=names.count)!r}. "
@@ -199,8 +177,8 @@ def column_names(layout: Layout) -> tuple[str, ...]:
 @functools.lru_cache(maxsize=256)
 def _full_rank_coding(
     terms: tuple[tuple[int, ...], ...], is_categorical: tuple[bool, ...]
-) -> tuple[tuple[tuple[tuple[int, bool], ...], ...], ...]:
-    """Return, by term, products of (variable, whether it loses its first level) that span them.
+) -> list[tuple[int, dict[int, bool]]]:
+    """Return the products that span the terms, each after the index of its term.
 
     The answer depends only on which variables are categorical, so formulaic is asked about two
     made-up rows. On the real ones it would copy every column several times.
@@ -211,13 +189,11 @@ def _full_rank_coding(
     }
     skeleton = " + ".join(["0", *(":".join(f"v{at}" for at in term) or "1" for term in terms)])
     spec = formulaic.model_matrix(skeleton, pd.DataFrame(rows), context={}).model_spec
-    return tuple(
-        tuple(
-            tuple((int(part.factor.expr[1:]), part.reduced) for part in product.factors)
-            for product in term.scoped_terms
-        )
-        for term in spec.structure
-    )
+    return [
+        (k, {int(part.factor.expr[1:]): part.reduced for part in product.factors})
+        for k, term in enumerate(spec.structure)
+        for product in term.scoped_terms
+    ]
 
 
 def _is_boolean(variable: Variable) -> bool:
@@ -228,27 +204,24 @@ def _has_levels(variable: Variable) -> bool:
     return isinstance(variable, Categories) or _is_boolean(variable)
 
 
-def _width(variable: Variable) -> int:
+def _columns_of(expression: Expression, variable: Variable, reduced: bool) -> list[VariableColumn]:
+    """Return the columns that a variable brings to a product."""
+
+    def column(position: int, label: Any, coding: str | None = None) -> VariableColumn:
+        return VariableColumn(expression, position, f"{expression.name}[{label}]", coding)
+
     if isinstance(variable, Categories):
-        return len(variable.levels)
-    return 2 if _is_boolean(variable) else len(variable)
-
-
-def _factors(expression: Expression, variable: Variable, reduced: bool) -> Iterator[Factor]:
-    name, contrast = expression.name, dict(expression.root.options).get("contrast")
-    if isinstance(variable, Categories) and reduced and contrast:
-        for position, label in enumerate(contrast_names(contrast, variable.levels)):
-            yield Factor(expression, position, f"{name}[{label}]", contrast)
-    elif isinstance(variable, Categories):
-        for position in range(reduced, len(variable.levels)):
-            label = f"{'T.' if reduced else ''}{variable.levels[position]}"
-            yield Factor(expression, position, f"{name}[{label}]")
-    elif _is_boolean(variable) and not reduced:
-        yield Factor(expression, 0, f"{name}[False]", "opposite")
-        yield Factor(expression, 0, f"{name}[True]")
-    else:
-        for position in range(len(variable)):
-            yield Factor(expression, position, f"{name}[{position + 1}]" if variable[1:] else name)
+        levels, contrast = variable.levels, dict(expression.root.options).get("contrast")
+        if not reduced:
+            return [column(k, level) for k, level in enumerate(levels)]
+        if contrast:
+            return [column(k, x, contrast) for k, x in enumerate(contrast_names(contrast, levels))]
+        return [column(k, f"T.{levels[k]}") for k in range(1, len(levels))]
+    if _is_boolean(variable) and not reduced:
+        return [column(0, "False", "opposite"), column(0, "True")]
+    if len(variable) == 1:
+        return [VariableColumn(expression, 0, expression.name)]
+    return [column(k, k + 1) for k in range(len(variable))]
 
 
 def _require_columns_within_limit(count: int, name: str) -> None:
@@ -260,28 +233,28 @@ def _require_columns_within_limit(count: int, name: str) -> None:
         )
 
 
-def _fill(layout: Layout, variables: Mapping[Expression, Variable], table: Table) -> Floats:
+def _matrix(layout: MatrixLayout, variables: Variables, table: Table) -> Floats:
     if len(table.rows) * len(layout) > MAX_CELLS:
         raise ValueError(
             f"A design of {len(table.rows):,} rows and {len(layout)} columns is over the limit "
             f"of {MAX_CELLS:,} values. Use fewer rows or terms."
         )
 
-    def values(factor: Factor) -> Any:
-        variable = variables[factor.expression]
+    def values(part: VariableColumn) -> Any:
+        variable = variables[part.expression]
         if not isinstance(variable, Categories):
-            column = variable[factor.position]
-            return column == 0 if factor.coding == "opposite" else column
-        if factor.coding is None:
-            return variable.codes == factor.position
-        by_level = contrast_columns(factor.coding, len(variable.levels))[factor.position]
+            column = variable[part.position]
+            return column == 0 if part.coding == "opposite" else column
+        if part.coding is None:
+            return variable.codes == part.position
+        by_level = contrast_columns(part.coding, len(variable.levels))[part.position]
         return by_level[variable.codes]
 
     matrix = np.empty((len(table.rows), len(layout)), order="F")
-    for column, factors in zip(matrix.T, layout, strict=True):
-        column[:] = values(factors[0]) if factors else 1.0
-        for factor in factors[1:]:
+    for column, parts in zip(matrix.T, layout, strict=True):
+        column[:] = values(parts[0]) if parts else 1.0
+        for part in parts[1:]:
             with np.errstate(all="ignore"):
-                column *= values(factor)
-            table.require_finite(column, column_names((factors,))[0])
+                column *= values(part)
+            table.require_finite(column, column_names((parts,))[0])
     return matrix

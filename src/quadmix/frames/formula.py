@@ -1,10 +1,9 @@
-"""Mixed-model formulas, split into response, fixed terms, offsets and random terms.
+"""This module splits a formula into its response, fixed terms, offsets and random terms.
 
-Each column or call is first replaced by a stand-in such as ``v3``. formulaic then expands the
-operators of that skeleton, and so never sees, let alone evaluates, anything that the user wrote.
+Each variable (a column or a function call) is first replaced by a stand-in such as ``v3``. What
+remains is called the skeleton. formulaic expands the operators of the skeleton, and so never sees,
+let alone evaluates, anything that the user wrote.
 """
-
-from __future__ import annotations
 
 import functools
 import itertools
@@ -23,20 +22,27 @@ from .expressions import BASES, MAX_DEPTH, NUMBER, PAIRS, QUOTED, Expression, pa
 MAX_FORMULA_LENGTH = 10_000
 MAX_TERMS = 500
 MAX_INTERACTION_ORDER = 6
-# Products that one operator may form before duplicates are removed.
+# One operator may form this many products before the duplicates are removed.
 _MAX_PRODUCTS = 20_000
 
 Term = tuple[Expression, ...]
-"""A product of expressions. The empty product is the intercept."""
+"""A term is a product of variables. The empty product is the intercept."""
+
+_Variables = dict[str, Expression]  # The keys are the stand-ins.
 
 _ATOM = re.compile(r"[\w.]+(?P<call>\s*\()?")
 _LEADING_REMOVAL = re.compile(r"\(\s*(?=(?:0|-\s*1)(?![\w.]))")
 _RANDOM_TERM = re.compile(r"\((?P<effects>[^|]+)(?P<bar>\|\|?)(?P<grouping>[^|]+)\)")
+_MISPLACED_OPERATOR = (
+    "The formula has a missing or misplaced operator or number. Terms are joined by "
+    "+ - * : / and ^, and the only numbers are 0, 1 and powers. Put arithmetic inside I(), "
+    "and backquotes around a column name that holds spaces."
+)
 
 
 @dataclass(frozen=True)
-class RandomTerm:
-    """Effects that vary by the combined values of the `grouping` columns."""
+class ParsedRandomTerm:
+    """A ParsedRandomTerm has effects that vary by the combined values of the `grouping` columns."""
 
     effects: tuple[Term, ...]
     grouping: tuple[str, ...]
@@ -45,12 +51,15 @@ class RandomTerm:
 
 @dataclass(frozen=True)
 class Formula:
-    """A parsed formula. ``(1 | a/b)`` has become two random terms, by ``a`` and by ``a:b``."""
+    """A Formula holds the parts of a parsed formula.
+
+    ``(1 | a/b)`` has become two random terms, grouped by ``a`` and by ``a:b``.
+    """
 
     response: Expression
     fixed: tuple[Term, ...]
     offsets: tuple[Expression, ...]
-    random: tuple[RandomTerm, ...]
+    random: tuple[ParsedRandomTerm, ...]
 
 
 @functools.lru_cache(maxsize=256)
@@ -79,19 +88,19 @@ def has_random_term(text: str) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def parse_zero_formula(text: str) -> tuple[Term, ...]:
-    """Parse ``~ terms``, which has fixed terms only."""
-    left, right, variables = _skeleton(text)
+def parse_predictor_formula(text: str, argument: str) -> tuple[Term, ...]:
+    """Parse ``~ terms``, which has fixed terms only. Errors call it by the name `argument`."""
+    left, right, variables = _skeleton(text, f" or, for {argument}, '~ x'")
     fixed, offsets, random = _split_terms(right, variables)
     if left or offsets or random or not fixed:
         raise ValueError(
-            "zero_formula takes one or more fixed terms, with no response, offset or random "
+            f"{argument} takes one or more fixed terms, with no response, offset or random "
             f"term. Write it like '~ 1' or '~ x', not {text!r}."
         )
     return fixed
 
 
-def _skeleton(text: str) -> tuple[str, str, dict[str, Expression]]:
+def _skeleton(text: str, other_example: str = "") -> tuple[str, str, _Variables]:
     """Return both sides with stand-ins for their variables, and what each stand-in means."""
     if len(text) > MAX_FORMULA_LENGTH:
         raise ValueError(
@@ -114,8 +123,7 @@ def _skeleton(text: str) -> tuple[str, str, dict[str, Expression]]:
             )
 
     stand_ins: dict[Expression, str] = {}
-    skeleton = ""
-    end = 0
+    skeleton, end = "", 0
     while atom := _ATOM.search(blanked, end):
         skeleton += blanked[end : atom.start()]
         end = atom.end()
@@ -135,10 +143,8 @@ def _skeleton(text: str) -> tuple[str, str, dict[str, Expression]]:
             "inside I(), and backquotes around a column name that holds symbols."
         )
     if skeleton.count("~") != 1:
-        raise ValueError(
-            f"The formula {text!r} needs exactly one ~, as in 'y ~ x + (1 | id)' "
-            "or, for zero_formula, '~ x'."
-        )
+        examples = f"'y ~ x + (1 | id)'{other_example}"
+        raise ValueError(f"The formula {text!r} needs exactly one ~, as in {examples}.")
     left, right = skeleton.split("~")
     return left.strip(), right.strip(), {name: found for found, name in stand_ins.items()}
 
@@ -159,18 +165,20 @@ def _summands(skeleton: str) -> Iterator[tuple[str, str]]:
 
 
 def _split_terms(
-    skeleton: str, variables: dict[str, Expression]
-) -> tuple[tuple[Term, ...], tuple[Expression, ...], tuple[RandomTerm, ...]]:
+    skeleton: str, variables: _Variables
+) -> tuple[tuple[Term, ...], tuple[Expression, ...], tuple[ParsedRandomTerm, ...]]:
+    """Return the fixed terms, the offsets and the random terms of the right side."""
     offsets: list[Expression] = []
-    random: list[RandomTerm] = []
+    random: list[ParsedRandomTerm] = []
 
     def fixed_part(terms: str) -> str:
         """Set aside the offsets and random terms of a sum, and of the sums added to it."""
         fixed = ""
         for sign, summand in _summands(terms):
+            is_offset = summand in variables and variables[summand].root.operation == "offset"
             enclosed = summand.startswith("(") and 0 not in _depths(summand)[:-1]
-            is_sum = enclosed and sign != "-" and not _has_outer_bar(summand[1:-1])
-            if is_sum and summand[1:-1].strip():
+            has_own_bar = ("|", 1) in zip(summand, _depths(summand), strict=True)
+            if enclosed and sign != "-" and not has_own_bar and summand[1:-1].strip():
                 if inner := fixed_part(summand[1:-1]).strip().removeprefix("+"):
                     fixed += f" {sign} ({inner})"
             elif "|" in summand:
@@ -181,53 +189,44 @@ def _split_terms(
                         "the other terms: write y ~ x + (1 | id), not y ~ x + 1 | id."
                     )
                 random.extend(_random_terms(parts, variables))
-            elif (
-                sign != "-"
-                and summand in variables
-                and variables[summand].root.operation == "offset"
-            ):
+            elif is_offset and sign != "-":
                 offsets.append(variables[summand])
             else:
                 fixed += f" {sign} {summand}"
         return fixed
 
-    fixed = _expand(fixed_part(skeleton), variables, intercept=True)
-    return fixed, tuple(offsets), tuple(random)
+    return _expand(fixed_part(skeleton), variables, intercept=True), tuple(offsets), tuple(random)
 
 
-def _has_outer_bar(skeleton: str) -> bool:
-    return ("|", 0) in zip(skeleton, _depths(skeleton), strict=True)
-
-
-def _random_terms(parts: re.Match[str], variables: dict[str, Expression]) -> Iterator[RandomTerm]:
+def _random_terms(parts: re.Match[str], variables: _Variables) -> Iterator[ParsedRandomTerm]:
     effects = _expand(parts["effects"], variables, intercept=True)
     groupings = _expand(parts["grouping"], variables, intercept=False)
     if not effects or not groupings or not parts["effects"].strip():
         raise ValueError("A random term needs an effect and a grouping column, as in (1 | id).")
     for written in groupings:
-        grouping = tuple(map(_without_factor, written))
-        if not grouping or any(factor.root.operation != "column" for factor in grouping):
+        grouping = tuple(map(_without_category, written))
+        if not grouping or any(variable.root.operation != "column" for variable in grouping):
             raise ValueError(
                 f"Cannot group by {_term_name(grouping)}: after the bar come column names, "
                 "as in (1 | id) or (1 | site:id)."
             )
-        yield RandomTerm(effects, tuple(factor.name for factor in grouping), parts["bar"] == "|")
+        names = tuple(variable.name for variable in grouping)
+        yield ParsedRandomTerm(effects, names, correlated=parts["bar"] == "|")
 
 
-def _without_factor(expression: Expression) -> Expression:
-    """Ids are categories already, so ``(1 | factor(id))`` is ``(1 | id)``."""
+def _without_category(expression: Expression) -> Expression:
+    """Read ``(1 | factor(id))`` as ``(1 | id)``, since ids are categories already."""
     root = expression.root
     if root.operation == "C" and not root.options and root.operands[0].operation == "column":
         return Expression(root.operands[0], root.operands[0].value)
     return expression
 
 
-def _refuse_repeated_effects(random: tuple[RandomTerm, ...]) -> None:
+def _refuse_repeated_effects(random: tuple[ParsedRandomTerm, ...]) -> None:
     seen = set()
     for term in random:
         for effect in term.effects:
-            key = frozenset(term.grouping), frozenset(effect)
-            if key in seen:
+            if (key := (frozenset(term.grouping), frozenset(effect))) in seen:
                 raise ValueError(
                     f"The random effect {_term_name(effect)} appears twice for "
                     f"{':'.join(term.grouping)}. Name each effect once; a random term has an "
@@ -237,22 +236,22 @@ def _refuse_repeated_effects(random: tuple[RandomTerm, ...]) -> None:
 
 
 def _term_name(term: Term) -> str:
-    return ":".join(factor.name for factor in term) or "Intercept"
+    return ":".join(variable.name for variable in term) or "Intercept"
 
 
-def _expand(skeleton: str, variables: dict[str, Expression], intercept: bool) -> tuple[Term, ...]:
+def _expand(skeleton: str, variables: _Variables, *, intercept: bool) -> tuple[Term, ...]:
     """Multiply out the operators. Terms come in order of degree, and otherwise as written."""
     parser = DefaultFormulaParser(_CheckedOperators(), include_intercept=intercept)
     try:
         # formulaic reads 0 as "minus 1", which needs something before it.
         expanded = parser.get_terms(_LEADING_REMOVAL.sub("(1 + ", skeleton)).root
     except FormulaicError:
-        raise _misplaced_operator() from None
+        raise ValueError(_MISPLACED_OPERATOR) from None
     terms: dict[frozenset[Expression], Term] = {}
     for product in expanded:
-        names = [factor.expr for factor in product.factors if factor.expr != "1"]
+        names = [part.expr for part in product.factors if part.expr != "1"]
         if not all(name in variables for name in names):
-            raise _misplaced_operator()
+            raise ValueError(_MISPLACED_OPERATOR)
         term = tuple(variables[name] for name in names)
         _check_term(term)
         terms.setdefault(frozenset(term), term)
@@ -263,8 +262,8 @@ def _expand(skeleton: str, variables: dict[str, Expression], intercept: bool) ->
 
 def _removes_intercept(skeleton: str) -> bool:
     """As in R, the last 0 or 1 decides for the whole formula, even from inside parentheses."""
-    removes, negated = False, [False]  # for each open parenthesis, whether it is subtracted
-    subtracted = False
+    removes = subtracted = False
+    negated = [False]  # This says for each open parenthesis whether it is subtracted.
     for token in re.findall(r"(?:\^|\*\*)\s*\d+|[\w.]+|[-+()]", skeleton):
         if token in ("+", "-"):
             subtracted = negated[-1] != (token == "-")
@@ -283,28 +282,20 @@ def _check_term(term: Term) -> None:
             f"The interaction {_term_name(term)} has more than {MAX_INTERACTION_ORDER} variables. "
             "Keep to lower orders, as (a + b + c)^2 does."
         )
-    for factor in term:
-        if factor.root.operation in ("offset", *PAIRS):
+    for variable in term:
+        if variable.root.operation in ("offset", *PAIRS):
             raise ValueError(
-                f"{factor.name} is misplaced: cbind() and Surv() are responses, and offset() is "
+                f"{variable.name} is misplaced: cbind() and Surv() are responses, and offset() is "
                 "added on its own to the fixed terms."
             )
-        if not list(factor.root.columns()):
+        if not list(variable.root.columns()):
             raise ValueError(
-                f"The term {factor.name} uses no column. To quote a column name, use backquotes."
+                f"The term {variable.name} uses no column. To quote a column name, use backquotes."
             )
-
-
-def _misplaced_operator() -> ValueError:
-    return ValueError(
-        "The formula has a missing or misplaced operator or number. Terms are joined by "
-        "+ - * : / and ^, and the only numbers are 0, 1 and powers. Put arithmetic inside I(), "
-        "and backquotes around a column name that holds spaces."
-    )
 
 
 class _CheckedOperators(DefaultOperatorResolver):  # type: ignore[misc]
-    """formulaic's operators, refusing what would blow up or would silently do nothing."""
+    """This class makes formulaic's operators refuse what is too large or would do nothing."""
 
     @property
     def operators(self) -> list[Operator]:
@@ -323,7 +314,7 @@ class _CheckedOperators(DefaultOperatorResolver):  # type: ignore[misc]
 
 def _apply(operator: Operator, left: Any, right: Any) -> Any:
     if operator.symbol not in "+-" and not (left and right):
-        raise _misplaced_operator()
+        raise ValueError(_MISPLACED_OPERATOR)
     if operator.symbol == "-" and any(term not in left and str(term) != "1" for term in right):
         raise ValueError(
             "The formula subtracts a term that it does not contain. A minus sign removes an "

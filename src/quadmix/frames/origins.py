@@ -1,32 +1,28 @@
-"""Where each row of a Dask DataFrame came from, so that an error can name it after a shuffle."""
+"""This module remembers where each row of a Dask DataFrame came from, so that errors can say."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import pandas as pd
 
-_ROWS = 2**40  # more than a partition can hold
-_NAMED_ROW = re.compile(r"\b((?:at|in|for) row) (\d+)")
+from .._checks import RowError, RowTypeError
+
+_ROWS = 2**40  # No partition can hold this many.
 
 
 def with_origins(rows: pd.DataFrame, partition: int) -> pd.DataFrame:
-    """Indexed by partition and position, in one number that sorts as the user's data do."""
+    """Index the rows by partition and position, in one number that sorts as the user's data do."""
     return rows.set_axis(pd.RangeIndex(partition * _ROWS, partition * _ROWS + len(rows)))
 
 
 @contextmanager
 def naming_origins(rows: pd.DataFrame) -> Iterator[None]:
-    """Errors name a position among these rows, which the user never saw. Give its origin."""
+    """Make an error about one of these rows name its place in the user's own partitions.
 
-    def origin(match: re.Match[str]) -> str:
-        if int(match[2]) >= len(rows):  # a label that happens to read so
-            return match[0]
-        partition, row = divmod(int(rows.index[int(match[2])]), _ROWS)
-        return f"{match[1]} {row} of partition {partition}"
-
+    The rows have been filtered or shuffled, so a position among them would mean nothing to a user.
+    """
     try:
         yield
-    except (ValueError, TypeError) as error:
-        error.args = (_NAMED_ROW.sub(origin, str(error)),)
-        raise
+    except (RowError, RowTypeError) as error:
+        partition, row = divmod(int(rows.index[error.row]), _ROWS)
+        raise type(error)(error.before, row, f" of partition {partition}{error.after}") from None

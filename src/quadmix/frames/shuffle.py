@@ -1,4 +1,4 @@
-"""Bring all the rows of each cluster of a Dask DataFrame into one partition."""
+"""This module brings all the rows of each cluster of a Dask DataFrame into one partition."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..estimation.partitions import Partitions
-from ..likelihood.groups import comparable_id
+from ..data.clusters import comparable_id
+from ..likelihood.dask import Partitions
 from .columns import Table, read_table
 from .origins import naming_origins
 
-_KEY = "`cluster`"  # no formula can name a column that has backquotes
+_KEY = "`cluster`"  # No formula can name a column that has backquotes, so this cannot clash.
 
 
 def shuffle_by_cluster(parts: Partitions, like: pd.DataFrame, ids: Sequence[str]) -> Partitions:
-    """As many partitions, with all of a cluster's rows in one."""
+    """Return as many partitions, with each cluster in one. `like` has the rows' column types."""
     keyed = parts.keep(_with_keys, ids=ids)
     meta = like.infer_objects().iloc[:0].assign(**{_KEY: np.zeros(0, dtype=np.uint32)})
     # Left to itself Dask would turn every column of objects into text.
@@ -56,9 +56,9 @@ def refuse_numbers_split_as_text(table: Table, ids: Sequence[str]) -> None:
     Dask turns a column of objects into text before we see it, so they may have been one number.
     """
     for name in ids:
-        labels = table.columns[name].labels
-        if labels is None or table.columns[name].kind != "text":
+        if table.columns[name].kind != "text":
             continue
+        labels = np.asarray(table.columns[name].labels)
         stems = _without_zero_decimals(labels)
         for stem in stems[pd.Index(stems).duplicated()]:
             one, other = labels[stems == stem][:2]

@@ -1,4 +1,4 @@
-"""The description of a submodel. It loads no data frame library."""
+"""This module defines `Submodel`, without loading any data frame library."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -7,13 +7,13 @@ from typing import Any
 
 @dataclass(frozen=True, eq=False)
 class Submodel:
-    """One table and its formula, as a part of `fit_joint`.
+    """A Submodel is one table and its formula, as a part of `fit_joint`.
 
     Attributes
     ----------
     formula : str
         With a random term, or else with an `association`.
-    data : pandas or polars DataFrame, or dict of columns
+    data : data frame, or dict of columns
     family, link, zero_formula, baseline_knots
         As in `fit`.
     association : {"loadings", "current_value"}, optional

@@ -1,4 +1,4 @@
-"""A submodel's design at any time, for an association by current value."""
+"""This module gives a submodel's design at any time, for an association by current value."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,49 +6,48 @@ from functools import cached_property
 import numpy as np
 
 from .._checks import Floats, Integers
-from ..likelihood.hazards import TimeRule
+from ..data.rows import MEAN, Predictor
 from ..prediction.breaks import find_breaks
-from ..prediction.rows import Rows, side_by_side
+from ..spec.time_rules import TimeRule
+from .breakpoints import Breakpoint, breakpoints_in, crossing_times, is_irregular
 from .columns import Column, Table
 from .design import predictors_of
-from .encoder import Matrices
 from .expressions import Node
-from .readers import Reader
-from .thresholds import Threshold, crossing_times, is_irregular, thresholds_in
+from .submodel_encoder import SubmodelEncoder
 from .variables import Evaluator
 
 
 @dataclass(frozen=True, eq=False)
 class Trend:
-    """The formula of the `source` of a current value, as a function of its column `time`."""
+    """A Trend is the formula of the `source` of a current value, as a function of `time`."""
 
-    source: Reader
+    source: SubmodelEncoder
     time: str
 
     @property
     def covariates(self) -> list[str]:
-        return [name for name in self.source.encoder.kinds if name != self.time]
+        return [name for name in self.source.design.kinds if name != self.time]
 
     @cached_property
     def _terms(self) -> list[Node]:
-        expressions = *predictors_of(self.source.formula, None), *self.source.encoder.offsets
+        expressions = *predictors_of(self.source.formula, {}), *self.source.design.offsets
         return [expression.root for expression in expressions]
 
     @cached_property
-    def thresholds(self) -> list[Threshold]:
-        states = self.source.encoder.states
-        found = (each for term in self._terms for each in thresholds_in(term, self.time, states))
+    def breakpoints(self) -> list[Breakpoint]:
+        states = self.source.design.states
+        found = (each for term in self._terms for each in breakpoints_in(term, self.time, states))
         return list(dict.fromkeys(found))
 
     @cached_property
     def is_irregular(self) -> bool:
         """Whether each subject needs breaks of its own in the integral over time."""
-        states = self.source.encoder.states
+        states = self.source.design.states
         return any(is_irregular(term, self.time, states) for term in self._terms)
 
     def shared_breaks(self, last: float) -> Floats:
-        """The times before `last` at which the design of every subject jumps or bends."""
-        shared = [each for each in self.thresholds if set(each.argument.columns()) == {self.time}]
+        """Return the times before `last` at which every subject's design jumps or has a kink."""
+        shared = [each for each in self.breakpoints if set(each.argument.columns()) == {self.time}]
         anyone = Trajectory(self, Table({}, np.zeros(1, dtype=np.int64), 0))
         (times,) = crossing_times(shared, self.time, anyone.evaluate, np.array([last]))
         # Rounding makes them the same whatever the last time is.
@@ -57,31 +56,31 @@ class Trend:
 
 @dataclass(frozen=True, eq=False)
 class Trajectory:
-    """`subjects` has the trend's covariates, which are constant for a subject."""
+    """A Trajectory is a trend for some `subjects`, whose covariates are constant over time."""
 
     trend: Trend
     subjects: Table
 
-    def __call__(self, times: Floats, rows: Integers) -> Rows:
-        found = self._matrices(times, rows)
-        return Rows(found.x, offset=found.offset, **self.trend.source.effect_columns(found.z))
+    def __call__(self, times: Floats, rows: Integers) -> Predictor:
+        source = self.trend.source
+        return source.predictors(*source.design.encode(self._table(times, rows)))[MEAN]
 
     def evaluate(self, node: Node, times: Floats, rows: Integers) -> Floats:
-        states = dict(self.trend.source.encoder.states)
-        evaluator = Evaluator(self._table(times, rows), False, {}, states)
+        states = dict(self.trend.source.design.states)
+        evaluator = Evaluator(self._table(times, rows), training=False, states=states)
         return evaluator.numbers(node, f"a term in {self.trend.time}")
 
     def breaks(self, ends: Floats, rule: TimeRule) -> Floats:
-        """For each subject, where to split its time up to its end, besides where the rule does."""
+        """Return where to split each subject's time up to its end, besides where the rule does."""
         trend = self.trend
         if trend.is_irregular:
-            own = crossing_times(trend.thresholds, trend.time, self.evaluate, ends)
+            own = crossing_times(trend.breakpoints, trend.time, self.evaluate, ends)
             # The rule has the shared ones already, though rounded.
             for shared in rule.breaks:
                 own[abs(own - shared) <= 1e-11 * shared] = 0
             return np.hstack([own, find_breaks(self._columns, ends, rule.breaks, own)])
         later = np.empty(0)
-        if trend.thresholds and ends.max() > rule.searched:
+        if trend.breakpoints and ends.max() > rule.searched:
             later = np.setdiff1d(trend.shared_breaks(ends.max()), rule.breaks)
         return np.broadcast_to(later, (len(ends), len(later)))
 
@@ -90,16 +89,12 @@ class Trajectory:
         columns[self.trend.time] = Column(self.trend.time, "numeric", times)
         return Table(columns, self.subjects.rows[rows], 0)
 
-    def _matrices(self, times: Floats, rows: Integers) -> Matrices:
-        return self.trend.source.encoder.encode(self._table(times, rows))
-
     def _columns(self, times: Floats, rows: Integers) -> Floats:
-        found = self._matrices(times, rows)
-        return side_by_side(found.x, found.z, found.offset)
+        return self(times, rows).all_columns()
 
 
 def trajectory(trend: Trend, table: Table, visits: Table | None) -> Trajectory:
-    """For the subjects of the table's rows, with covariates from there or else from the visits."""
+    """Return the trajectory of a table's subjects, with covariates from it or from the visits."""
     source, time = trend.source, trend.time
     names, everyone = trend.covariates, np.arange(len(table.rows))
     columns = {name: table.columns[name].take(everyone) for name in names if name in table.columns}

@@ -1,35 +1,27 @@
-"""The values of a formula's expressions on a table: numbers, bases and categories."""
+"""This module evaluates the variables of a formula on a table, as numbers or as categories."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
-from formulaic.transforms import center, poly, scale
 from numpy.typing import NDArray
 
-from .._checks import Floats, Integers
+from .._checks import Floats, Integers, RowError
 from .columns import Column, Table
 from .expressions import BASES, Expression, Node
 from .labels import refuse_numbers_in_text
-from .splines import b_spline, centred_cubic_spline, natural_spline
-
-STATEFUL: dict[str, Callable[..., Any]] = {
-    "center": center,
-    "scale": scale,
-    "poly": poly,
-    "bs": b_spline,
-    "cr": centred_cubic_spline,
-    "ns": natural_spline,
-}
+from .splines import all_knots, knots_are_valid
+from .transforms import STATEFUL, State, learn_state, transformed
 
 
 @dataclass(frozen=True, eq=False)
 class Categories:
-    """Codes into `levels`; `ordered` says that the user chose the order of those."""
+    """Categories give each row a code, which is a position in `levels`.
+
+    `ordered` says that the user chose the order of the levels.
+    """
 
     codes: Integers
     levels: tuple[Any, ...]
@@ -37,23 +29,25 @@ class Categories:
 
 
 Variable = Categories | list[NDArray[Any]]
-States = Mapping[Node, Mapping[str, Any]]
+"""An evaluated variable is a category, or a list of numeric columns. Only a basis has several."""
+
+TransformStates = Mapping[Node, State]
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluator:
-    """Evaluates expressions on one table.
+    """An Evaluator computes the values of expressions on one table.
 
     While `training` it records the `levels` of categories and the `states` of transforms (knots,
-    means, scales). Otherwise it only reads them. `given` is what a transform need not learn, being
-    known from more rows than the table has.
+    means, scales). Otherwise it only reads them. `given` holds states that were learned from more
+    rows than the table has, such as all the partitions of a Dask DataFrame.
     """
 
     table: Table
     training: bool
     levels: dict[Expression, tuple[Any, ...]] = field(default_factory=dict)
-    states: dict[Node, Mapping[str, Any]] = field(default_factory=dict)
-    given: States = field(default_factory=dict)
+    states: dict[Node, State] = field(default_factory=dict)
+    given: TransformStates = field(default_factory=dict)
 
     def variable(self, expression: Expression) -> Variable:
         """Return the categories, or else the numeric columns, that an expression stands for."""
@@ -85,15 +79,14 @@ class Evaluator:
                     return matches if node.operation == "equal" else ~matches
 
         operands = [self.numbers(operand, name) for operand in node.operands]
-        with np.errstate(all="ignore"):  # the check below names the row, which a warning cannot
+        with np.errstate(all="ignore"):  # The check below names the row, which a warning cannot.
             if node.operation in STATEFUL:
-                result = self._transform(node, operands[0], name)
+                result: NDArray[Any] = self._transform(node, operands[0], name)
             elif node.operation == "round":
                 result = _rounded(operands[0], dict(node.options).get("digits", 0))
             else:
                 result = getattr(np, node.operation)(*operands)
-        for values in np.atleast_2d(result.T):
-            self.table.require_finite(values, name)
+        self.table.require_finite(result, name)
         return result
 
     def numbers(self, node: Node, name: str) -> Floats:
@@ -113,48 +106,41 @@ class Evaluator:
             )
         return is_label[codes]
 
-    def _transform(self, node: Node, values: Floats, name: str) -> Floats:
+    def _transform(self, node: Node, values: Floats, name: str) -> Any:
         options = dict(node.options)
         if self.training and node.operation != "center":
             degree = options.get("degree", 1) if node.operation == "poly" else 1
             _require_variation(values, degree, name, self.table)
-        # formulaic writes to the state that it is given, so threads must not share one.
-        state = dict(self.states.get(node, self.given.get(node, {})))
+        state = self.states.get(node, self.given.get(node))
         if options.get("extrapolation", "raise" if node.operation == "bs" else None) == "raise":
-            self._require_within_bounds(values, {**options, **state}, name)
-        try:
-            result = transformed(node, values, state)
-        except ValueError as error:
-            raise ValueError(f"Cannot compute {name}: {error}") from None
+            self._require_within_bounds(values, state or options, name)
+        state = _learned(node, values, name) if state is None else state
         if self.training:
-            if np.any(np.diff(state.get("knots", ())) < 0):
-                raise ValueError(
-                    f"The knots of {name} must lie between its bounds, {state['lower_bound']} "
-                    f"and {state['upper_bound']}. Move them, or set lower_bound and upper_bound."
-                )
             self.states[node] = state
-        return result
+        return transformed(node, values, state)
 
     def _require_within_bounds(self, values: Floats, bounds: Mapping[str, Any], name: str) -> None:
         low, high = bounds.get("lower_bound", -np.inf), bounds.get("upper_bound", np.inf)
         for index in np.flatnonzero((values < low) | (values > high)):
-            raise ValueError(
-                f"{name} is needed at {values[index]:g} for row {self.table.rows[index]} (counting "
-                f"from 0), beyond its bounds of {low:g} and {high:g}. Fit it with a wider "
-                "lower_bound and upper_bound, or with extrapolation='clip' or 'extend'."
+            raise RowError(
+                f"{name} is needed at {values[index]:g} for row ",
+                self.table.rows[index],
+                f" (counting from 0), beyond its bounds of {low:g} and {high:g}. Fit it with a "
+                "wider lower_bound and upper_bound, or with extrapolation='clip' or 'extend'.",
             )
 
-    def _categories(self, expression: Expression) -> Categories:
+    def category_column(self, expression: Expression) -> Column:
+        """Return the column, read or computed, whose distinct values are a category's levels."""
         root = expression.root
         source = root.operands[0] if root.operation == "C" else root
         if source.operation == "column":
-            column = self.table.columns[source.value]
-        else:
-            column = Column(expression.name, "numeric", self.values(source, expression.name))
-        if column.kind == "numeric":
-            codes, distinct = self.table.exact_categories(column)
-        else:
-            codes, distinct = self.table.categories(column)
+            return self.table.columns[source.value]
+        return Column(expression.name, "numeric", self.values(source, expression.name))
+
+    def _categories(self, expression: Expression) -> Categories:
+        root, column = expression.root, self.category_column(expression)
+        read = self.table.exact_categories if column.kind == "numeric" else self.table.categories
+        codes, distinct = read(column)
         labels = list(map(_as_level, distinct.tolist()))
         if column.exact and len(set(labels)) < len(labels):
             raise ValueError(
@@ -172,23 +158,33 @@ class Evaluator:
         codes = np.array([positions.get(label, -1) for label in labels], dtype=np.int64)[codes]
         if codes.min() < 0:
             index = int(codes.argmin())
-            raise ValueError(
-                f"Column {column.name!r} has the value {column.value_at(index)!r} at row "
-                f"{self.table.rows[index]} (counting from 0), which is not among the levels of "
-                f"{expression.name}: {_listed(list(levels))}. Recode or remove that row."
+            raise RowError(
+                f"Column {column.name!r} has the value {column.value_at(index)!r} at row ",
+                self.table.rows[index],
+                f" (counting from 0), which is not among the levels of {expression.name}: "
+                f"{_listed(list(levels))}. Recode or remove that row.",
             )
         ordered = column.ordered or "levels" in options or options.get("contrast") == "polynomial"
         return Categories(codes, levels, ordered)
 
 
-def transformed(node: Node, values: Floats, state: dict[str, Any]) -> Floats:
-    """A vector, or the columns of a basis. What the state lacks is learned, and added to it."""
-    result = STATEFUL[node.operation](values, **dict(node.options), _state=state)
-    return np.array(list(result.values())).T if isinstance(result, dict) else np.asarray(result)
+def _learned(node: Node, values: Floats, name: str) -> State:
+    """Learn the state of a transform, with the term's `name` in any error."""
+    try:
+        state = learn_state(node, values)
+    except ValueError as error:
+        raise ValueError(f"Cannot compute {name}: {error}") from None
+    if node.operation == "bs" and not knots_are_valid("bs", all_knots(state)):
+        written = {**state, **dict(node.options)}
+        raise ValueError(
+            f"The knots of {name} must lie between its bounds, {written['lower_bound']} "
+            f"and {written['upper_bound']}. Move them, or set lower_bound and upper_bound."
+        )
+    return state
 
 
 def _rounded(values: Floats, digits: int) -> Floats:
-    """The nearer of the two candidates, or the even one if they are equally near.
+    """Round to the nearer of the two candidates, or to the even one if they are equally near.
 
     NumPy rounds the scaled value instead, and so takes 0.15, which is stored as less, up to 0.2.
     """
@@ -201,22 +197,19 @@ def _rounded(values: Floats, digits: int) -> Floats:
 
 
 def _as_level(label: Any) -> Any:
-    """A label in a type that a saved fit can hold."""
+    """Return a label in a type that a saved fit can hold."""
     if not isinstance(label, float | Decimal):
         return label
     # One missing value makes pandas hold integers as floats; the names must not change.
-    number = float(label)
-    return int(number) if number.is_integer() else number
+    return int(number) if (number := float(label)).is_integer() else number
 
 
 def _choose_levels(
     labels: list[Any], options: dict[str, Any], name: str, table: Table
 ) -> tuple[Any, ...]:
     """Return the labels in the order that ``C()`` asks for, the reference first."""
-    levels = labels
-    if "levels" in options:
-        present = set(labels)
-        levels = [level for level in options["levels"] if level in present]
+    present = set(labels)
+    levels = [level for level in options.get("levels", labels) if level in present]
     if "ref" in options:
         if options["ref"] not in levels:
             raise table.too_few_values(

@@ -1,19 +1,19 @@
-"""What a column of weights means: copies of clusters, weights of rows, or binomial trials."""
+"""This module reads a column of weights as copies of clusters, row weights or binomial trials."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._checks import Floats, require
-from ..likelihood.families import Family, checked_counts
-from ..likelihood.groups import Coded
+from .._checks import Floats, RowError, require
+from ..data.clusters import CodedIds
+from ..families import Family, checked_counts
 from .columns import Table
-from .design import Response
+from .responses import Response
 
 
-class Weights(NamedTuple):
-    """The arguments `weights` and `weighting` of a fit."""
+class WeightColumn(NamedTuple):
+    """A WeightColumn holds the arguments `weights` and `weighting` of a fit."""
 
     column: str
     weighting: str | None
@@ -22,7 +22,7 @@ class Weights(NamedTuple):
         """Return "cluster", "row" or "trials"."""
         if self.weighting in ("frequency", "sampling"):
             return "cluster"
-        one_column = "trials" in family.options and response.trials is None
+        one_column = family.takes("trials") and response.trials is None
         if one_column and ((response.values > 0) & (response.values < 1)).any():
             return "trials"
         if self.weighting is None:
@@ -43,7 +43,7 @@ def row_weights(table: Table, column: str) -> Floats:
 
 
 def as_successes(proportion: Response, table: Table, column: str) -> Response:
-    """The response as counts, from a proportion of the trials in a column."""
+    """Return the response as counts, from a proportion of the trials in a column."""
     trials = checked_counts(f"the trials {column!r}", table.in_place(table.numbers(column), 1.0))
     shares, name = table.in_place(proportion.values, 0.0), f"the proportion {proportion.name}"
     require((shares >= 0) & (shares <= 1), name, shares, "it must be from 0 to 1")
@@ -54,13 +54,15 @@ def as_successes(proportion: Response, table: Table, column: str) -> Response:
     return replace(proportion, values=successes[table.rows], trials=trials[table.rows])
 
 
-def cluster_weights(groups: Coded, by_row: Floats, table: Table) -> dict[Any, float]:
-    weights = np.zeros(len(groups.labels))
-    weights[groups.codes] = by_row
-    for row in np.flatnonzero((by_row != weights[groups.codes]) | (by_row < 0)):
-        raise ValueError(
-            f"the weight in row {table.rows[row]} is {by_row[row]:g}, but frequency and sampling "
-            "weights belong to whole clusters: the same in all their rows, and not negative. For "
-            "a weight in each row, use weighting='row'"
+def cluster_weights(ids: CodedIds, table: Table, column: str) -> dict[Any, float]:
+    weights, by_row = np.zeros(len(ids.labels)), table.numbers(column)
+    weights[ids.codes] = by_row
+    for row in np.flatnonzero((by_row != weights[ids.codes]) | (by_row < 0)):
+        raise RowError(
+            "the weight in row ",
+            table.rows[row],
+            f" is {by_row[row]:g}, but frequency and sampling weights belong to whole clusters: "
+            "the same in all their rows, and not negative. For a weight in each row, use "
+            "weighting='row'",
         )
-    return dict(zip(groups.labels.tolist(), weights.tolist(), strict=True))
+    return dict(zip(ids.labels.tolist(), weights.tolist(), strict=True))

@@ -1,1 +1,1 @@
-"""Families, prepared outcomes, and the marginal likelihood of clustered data."""
+"""This package lays rows out for the engine, and evaluates their marginal likelihood."""

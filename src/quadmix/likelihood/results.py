@@ -1,4 +1,4 @@
-"""What evaluating a model returns."""
+"""This module defines the results of evaluating a model."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,14 +12,14 @@ from ..quadrature.integrals import Integrals
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Loglik:
-    """A marginal log-likelihood, with every normalising constant.
+    """This holds a marginal log-likelihood, with every normalising constant.
 
     Attributes
     ----------
     total : float
         The sum over clusters, with the model's weights if it has any.
     total_error : float
-        The like sum of `error`.
+        The same sum of `error`.
     groups : ndarray
         The cluster ids, sorted. All other arrays have one entry for each.
     """
@@ -59,7 +59,9 @@ class Loglik:
         )
 
 
-class _Spread:
+class _WithCovariances:
+    """This gives the SDs of a result that has covariance matrices."""
+
     cov: Floats
 
     @property
@@ -70,8 +72,8 @@ class _Spread:
 
 
 @dataclass(frozen=True, eq=False)
-class InnerPosterior(_Spread):
-    """The posterior at the inner of two nested levels, whose `groups` are (outer id, inner id).
+class InnerPosterior(_WithCovariances):
+    """This holds the posterior of the inner of two levels, whose `groups` are pairs of ids.
 
     `mean` and `cov` have the outer effects integrated out; `mode` is given their mode.
     """
@@ -83,8 +85,8 @@ class InnerPosterior(_Spread):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior(Loglik, _Spread):
-    """The law of each cluster's effects given its rows, beside the log-likelihood.
+class Posterior(Loglik, _WithCovariances):
+    """This holds the law of each cluster's effects given its rows, beside the log-likelihood.
 
     Attributes
     ----------
@@ -103,14 +105,14 @@ class Posterior(Loglik, _Spread):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Derivatives(Loglik):
-    """Derivatives of the log-likelihood in the model's flat vector, beside its value.
+    """This holds derivatives of the log-likelihood in the model's flat vector, beside its value.
 
     Attributes
     ----------
     names : tuple of str
-        Of the vector's P entries.
+        The names of the vector's P entries.
     gradient : ndarray of shape (P,)
-        Of `total`.
+        The gradient of `total`.
     scores : ndarray of shape (clusters, P)
         The gradient of each cluster's log-likelihood, without weights.
     information : ndarray of shape (P, P), or None
@@ -125,14 +127,14 @@ class Derivatives(Loglik):
 
 @dataclass(frozen=True, eq=False)
 class OrderStudy:
-    """The log-likelihood at increasing orders. Printing it gives a table.
+    """This holds the log-likelihood at increasing orders. Printing it gives a table.
 
     Attributes
     ----------
     orders : ndarray of int
     loglik : ndarray
     change : ndarray
-        From the order before; NaN for the first.
+        The change from the order before; NaN for the first.
     error : ndarray
         The signed difference from `reference`.
     worst_cluster_error : ndarray

@@ -1,1 +1,1 @@
-"""Predictions and simulations, which integrate over the effects."""
+"""This package predicts and simulates, by integrating over the effects."""

@@ -1,4 +1,4 @@
-"""Where to split a hazard's integral over time, judged from the values of a design alone.
+"""This module finds where to split a hazard's integral, from the values of a design alone.
 
 Breaks are a matrix with a row of times for each subject, in any order and padded with zeros.
 """
@@ -8,17 +8,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from .._checks import Floats, Integers
-from ..likelihood.hazards import panels
+from ..spec.time_rules import panels
 
-MAX_BREAKS = 1000  # for one subject
-Columns = Callable[[Floats, Integers], Floats]  # the design of some subjects, each at one time
+MAX_BREAKS = 1000  # This is for one subject.
+Columns = Callable[[Floats, Integers], Floats]  # It gives some subjects' design, one time each.
 
 _SAMPLES = 17
 _ANGLES = np.linspace(0, np.pi, _SAMPLES)
-# Chebyshev points, moved a little inwards so that a jump at the end of a panel is not seen in it.
+# These Chebyshev points are moved inwards, so that a jump at the end of a panel is not seen in it.
 _FRACTIONS = 0.5 - (0.5 - 1e-9) * np.cos(_ANGLES)
 _SHARES_OF_ENDS = np.array([1 - _FRACTIONS, _FRACTIONS])
-# The matrix that gives the last three Chebyshev coefficients from the values at those points.
+# This matrix gives the last three Chebyshev coefficients from the values at those points.
 _LAST_COEFFICIENTS = np.linalg.inv(np.cos(np.outer(_ANGLES, np.arange(_SAMPLES))))[-3:]
 _TOLERANCE, _ROUNDING = 1e-7, 1e-12
 _PANELS_AT_ONCE = 2**13
@@ -33,26 +33,26 @@ def require_few_breaks(count: float) -> None:
 
 
 def as_matrix(owners: Integers, times: Floats, subjects: int) -> Floats:
-    """The breaks of that many subjects, from a list of times and of whose they are."""
+    """Return the breaks of that many subjects, from a list of times and of whose they are."""
     order = np.lexsort((times, owners))
     owners, times = owners[order], times[order]
     distinct = (np.diff(owners, prepend=-1) > 0) | (np.diff(times, prepend=0.0) > 0)
     owners, times = owners[distinct], times[distinct]
-    places = np.arange(len(owners)) - np.searchsorted(owners, owners)
-    width = places.max(initial=-1) + 1
+    indices = np.arange(len(owners)) - np.searchsorted(owners, owners)
+    width = indices.max(initial=-1) + 1
     require_few_breaks(width)
     matrix = np.zeros((subjects, width))
-    matrix[owners, places] = times
+    matrix[owners, indices] = times
     return matrix
 
 
 def find_breaks(
     columns: Columns, ends: Floats, shared: Sequence[float], own: Floats | None, pieces: int = 1
 ) -> Floats:
-    """Further breaks, between which every column is close to a polynomial from 0 to `ends`.
+    """Return further breaks, between which every column is nearly a polynomial up to `ends`.
 
     The search starts from the panels between the known breaks, each cut into so many `pieces`.
-    A panel that fails is halved, which closes in on a jump, a bend or an infinite slope.
+    A panel that fails is halved, which closes in on a jump, a kink or an infinite slope.
     """
     owners, low, high = panels(np.zeros(len(ends)), ends, shared, own)
     if pieces > 1:
@@ -74,7 +74,7 @@ def find_breaks(
 def _rough_panels(
     columns: Columns, owners: Integers, low: Floats, high: Floats, ends: Floats
 ) -> Integers:
-    """The panels whose distance from a polynomial matters to their subject's whole integral."""
+    """Return the panels whose distance from a polynomial matters to the whole integral."""
     if len(owners) > _PANELS_AT_ONCE:
         parts = np.array_split(np.arange(len(owners)), 1 + len(owners) // _PANELS_AT_ONCE)
         return np.concatenate(
@@ -84,7 +84,7 @@ def _rough_panels(
     times = np.array([low, high + 1e-280]).T.dot(_SHARES_OF_ENDS)
     values = columns(times.ravel(), owners.repeat(_SAMPLES)).reshape(len(owners), _SAMPLES, -1)
     residuals = _LAST_COEFFICIENTS @ values
-    if np.vdot(residuals, residuals) <= _ROUNDING**2:  # as for a polynomial, the usual trend
+    if np.vdot(residuals, residuals) <= _ROUNDING**2:  # The usual trend is a polynomial.
         return owners[:0]
     allowed = _TOLERANCE * np.ptp(values, axis=1) + _ROUNDING * (1 + abs(values[:, 0]))
     excess = (abs(residuals).max(axis=1) / allowed).max(axis=1)

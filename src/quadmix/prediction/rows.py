@@ -1,24 +1,21 @@
-"""Rows of new data as arrays, and their checked form."""
+"""This module defines `Rows`, in which users give new rows as arrays, and checks them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
-from operator import attrgetter
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .._checks import Floats, Integers, by_row, finite, require
-from ..likelihood.hazards import TimeRule
-from ..likelihood.outcomes import checked_response, checked_weights
-from ..likelihood.schema import OutcomeSchema, Schema
-
-Current = Callable[[Floats, Integers], "Rows"]
+from ..data.rows import MEAN, OutcomeData, Predictor, not_negative
+from ..spec.model import ModelSpec, OutcomeSpec
 
 
 @dataclass(eq=False, slots=True)
 class Rows:
-    """Rows of one outcome as arrays, for prediction without a data frame.
+    """This holds rows of one outcome as arrays, for prediction without a data frame.
 
     Attributes
     ----------
@@ -61,44 +58,9 @@ class Rows:
     zero_x: ArrayLike | None = None
     time: ArrayLike | None = None
     since: ArrayLike | None = None
-    current: "Current | None" = None
+    current: "Callable[[Floats, Integers], Rows] | None" = None
     breaks: ArrayLike | None = None
     weights: ArrayLike | None = None
-
-
-@dataclass(eq=False, slots=True)
-class Inputs:
-    """All that the predictors of some rows depend on, besides the parameters.
-
-    A survival outcome's subject is at risk from `start`, or else 0, to `time`. In the rows that
-    `over_time` makes of it `sizes` is the exposure, and only a closed form keeps `start`.
-    `breaks` has a row of times for each subject, at which its integral over time is split.
-    """
-
-    x: Floats
-    z: Floats
-    y: Floats | None = None
-    sizes: Floats | None = None
-    offset: Floats | None = None
-    zero_x: Floats | None = None
-    time: Floats | None = None
-    start: Floats | None = None
-    current_x: Floats | None = None
-    current_offset: Floats | None = None
-    breaks: Floats | None = None
-    weights: Floats | None = None
-
-    def take(self, rows: Integers) -> "Inputs":
-        taken: list[Any] = [a if a is None else _take(a, rows) for a in _arrays_of(self)]
-        return Inputs(*taken)
-
-
-_arrays_of = attrgetter(*(field.name for field in fields(Inputs)))
-
-
-def _take(array: Floats, rows: Integers) -> Floats:
-    # take is several times the faster, but would first copy the whole of a column-major matrix.
-    return array.take(rows, axis=0) if array.flags.c_contiguous else array[rows]
 
 
 def _matrix(name: str, given: Any, rows: int | None, count: int) -> Floats:
@@ -114,75 +76,97 @@ def _matrix(name: str, given: Any, rows: int | None, count: int) -> Floats:
     return array
 
 
-def _design(schema: Schema, own: OutcomeSchema, rows: Rows, count: int | None = None) -> Inputs:
-    x = _matrix("x", rows.x, count, len(own.x_names) - len(own.baseline_names))
-    inner = 0 if own.association else schema.inner_effects
-    outer = 1 if own.association else len(schema.effects) - inner
-    if own.source is not None and rows.z is not None:
+def _mean_predictor(
+    spec: ModelSpec, own: OutcomeSpec, rows: Rows, count: int | None = None
+) -> Predictor:
+    columns, has_offset = own.predictors[MEAN]
+    x = _matrix("x", rows.x, count, len(columns) - len(own.baseline_names))
+    outer, *finer = [1] if own.associations else map(len, spec.effects_by_grouping)
+    if own.source is None:
+        z = x if rows.z is x and x.shape[1] == outer else _matrix("z", rows.z, len(x), outer)
+    elif (z := rows.z) is not None:  # type: ignore[assignment]
         raise ValueError("these rows get their z through current=; leave it out")
-    z = x if rows.z is x and x.shape[1] == outer else _matrix("z", rows.z, len(x), outer)
-    if inner:
-        z = np.hstack([z, _matrix("inner_z", rows.inner_z, len(x), inner)])
+    if finer:
+        z = np.hstack([z, _matrix("inner_z", rows.inner_z, len(x), sum(finer))])
     elif rows.inner_z is not None:
         raise ValueError("this outcome has no inner effects of its own; leave inner_z out")
-    if own.has_offset != (rows.offset is not None):
+    if has_offset != (rows.offset is not None):
         raise ValueError(
-            f"the model has {'an' if own.has_offset else 'no'} offset, and so must the rows"
+            f"the model has {'an' if has_offset else 'no'} offset, and so must the rows"
         )
-    offset = None if rows.offset is None else by_row("offset", rows.offset, len(x))
-    return Inputs(x, z, offset=offset)
+    return Predictor(x, z, None if rows.offset is None else by_row("offset", rows.offset, len(x)))
 
 
-def read_rows(schema: Schema, name: str, rows: Rows, history: bool) -> Inputs:
-    """One row for each given. The current value in a hazard waits until its times are known."""
-    own = schema.outcomes[name]
-    survival = own.has_event_times
+def _current_predictor(
+    spec: ModelSpec, source: str, current: Callable[..., Any], times: Floats, positions: Integers
+) -> Predictor:
+    rows = current(times, positions)
+    if not isinstance(rows, Rows):
+        raise TypeError(f"current must return quadmix.Rows, not {type(rows).__name__}")
+    return _mean_predictor(spec, spec.outcomes[source], rows, len(positions))
+
+
+def read_rows(spec: ModelSpec, name: str, rows: Rows, *, history: bool) -> OutcomeData:
+    """Check a user's rows against the model."""
+    own = spec.outcomes[name]
+    family, survival = own.family, own.family.has_event_times
     if survival and own.time_rule is None:
         raise ValueError(
             "a hazard on rows of your own making has no rule for new times; use fit_joint"
         )
-    inputs = _design(schema, own, rows)
-    count = len(inputs.x)
-    if own.zero_names or rows.zero_x is not None:
-        own.family.check_option("zero_probability", True, "zero_x")
-        inputs.zero_x = _matrix("zero_x", rows.zero_x, count, len(own.zero_names))
+    data = OutcomeData({MEAN: _mean_predictor(spec, own, rows)})
+    count = len(data)
+    if rows.inner_groups is not None or rows.groups is not None:
+        data.groups = (
+            (rows.groups,) if rows.inner_groups is None else (rows.groups, rows.inner_groups)
+        )
+    if "zero" in own.predictors or rows.zero_x is not None:
+        family.check_option("zero_probability", "zero", "zero_x")
+        width = len(own.predictors["zero"].columns)
+        data.predictors["zero"] = Predictor(_matrix("zero_x", rows.zero_x, count, width))
     if rows.time is not None:
-        inputs.time = (_times if survival else by_row)("time", rows.time, count)
+        data.time = (checked_times if survival else by_row)("time", rows.time, count)
     elif survival or own.source is not None:
         raise ValueError(f"the rows of {name or 'this model'} need time")
     if rows.since is not None:
         if history or not survival:
             raise ValueError("since belongs to the new rows of a survival outcome; leave it out")
-        inputs.start = _times("since", rows.since, count)
-    if (rows.current is None) != (own.source is None):
+        data.start = checked_times("since", rows.since, count)
+    if rows.current is not None and own.source is not None:
+        data.current = partial(_current_predictor, spec, own.source, rows.current)
+    elif rows.current is not None or own.source is not None:
         raise ValueError(
             "the rows need current= if, and only if, the association is by current value"
         )
     if rows.breaks is not None:
         if rows.current is None or not survival:
             raise ValueError("breaks belongs to a survival outcome with current=; leave it out")
-        inputs.breaks = _breaks(rows.breaks, count)
-    if rows.current is not None and not survival:
-        add_current_value(schema, name, rows.current, inputs, np.arange(count))
+        data.breaks = _breaks(rows.breaks, count)
     if rows.weights is not None:
         if not own.has_row_weights:
             raise ValueError("the model has no row weights; leave weights out of the rows")
-        inputs.weights = checked_weights(rows.weights, count)
+        data.weights = not_negative("weights", rows.weights, count)
     elif history and own.has_row_weights:
         raise ValueError("the model has row weights, so the rows of a history need weights")
     if history:
-        _add_response(own, rows, inputs)
+        if rows.y is None:
+            raise ValueError("the rows of a history need y")
+        data.y, data.trials = family.checked_response(rows.y, rows.trials)
+        if len(data.y) != count:
+            raise ValueError(f"y has {len(data.y)} entries, but x has {count} rows")
+        if survival:
+            require(
+                (data.time > 0) | (data.y == 0), "time", data.time, "an event must come after 0"
+            )
     elif rows.trials is not None:
-        inputs.sizes = checked_response(own.family, np.zeros(count), rows.trials)[1]
-    return inputs
+        data.trials = family.checked_response(np.zeros(count), rows.trials)[1]
+    return data
 
 
-def _times(name: str, given: ArrayLike, count: int) -> Floats:
-    if isinstance(given, float) and 0 <= given < np.inf:  # as a service gives it, and quick
+def checked_times(name: str, given: ArrayLike, count: int) -> Floats:
+    if isinstance(given, float) and 0 <= given < np.inf:  # A service gives one, and wants speed.
         return np.array([given]).repeat(count)
-    times = by_row(name, given, count)
-    require(times >= 0, name, times, "it cannot be negative")
-    return times
+    return not_negative(name, given, count, "it cannot be negative")
 
 
 def _breaks(given: ArrayLike, count: int) -> Floats:
@@ -194,78 +178,3 @@ def _breaks(given: ArrayLike, count: int) -> Floats:
             f"breaks has shape {breaks.shape}, but needs a row of times for each row ({count})"
         )
     return breaks
-
-
-def _add_response(own: OutcomeSchema, rows: Rows, inputs: Inputs) -> None:
-    if rows.y is None:
-        raise ValueError("the rows of a history need y")
-    exposure = 1.0 if own.has_event_times else None
-    y, inputs.sizes = checked_response(own.family, rows.y, rows.trials, exposure)
-    if len(y) != len(inputs.x):
-        raise ValueError(f"y has {len(y)} entries, but x has {len(inputs.x)} rows")
-    if own.categories:
-        require(y <= own.categories, "y", y, f"there are only {own.categories} categories")
-    if exposure and inputs.time is not None:
-        require((inputs.time > 0) | (y == 0), "time", inputs.time, "an event must come after 0")
-    inputs.y = y
-
-
-def add_current_value(
-    schema: Schema, name: str, current: Current, inputs: Inputs, sources: Integers
-) -> None:
-    """`sources` has, for each row of the inputs, its row among those that the user gave."""
-    assert inputs.time is not None
-    found = _current_design(schema, name, current, inputs.time, sources)
-    inputs.z, inputs.current_x, inputs.current_offset = found.z, found.x, found.offset
-
-
-def current_columns(
-    schema: Schema, name: str, current: Current, times: Floats, sources: Integers
-) -> Floats:
-    """All the columns that a current value is made of."""
-    found = _current_design(schema, name, current, times, sources)
-    return side_by_side(found.x, found.z, found.offset)
-
-
-def side_by_side(x: Floats, z: Floats, offset: Floats | None) -> Floats:
-    if offset is None:
-        return x if z is x else np.hstack([x, z])
-    return np.column_stack([x, z, offset])
-
-
-def _current_design(
-    schema: Schema, name: str, current: Current, times: Floats, sources: Integers
-) -> Inputs:
-    source = schema.outcomes[name].source
-    assert source is not None
-    rows = current(times, sources)
-    if not isinstance(rows, Rows):
-        raise TypeError(f"current must return quadmix.Rows, not {type(rows).__name__}")
-    return _design(schema, schema.outcomes[source], rows, len(sources))
-
-
-def over_time(subjects: Inputs, rule: TimeRule | None) -> tuple[Inputs, Integers]:
-    """Rows of the hazard while each subject is at risk, and at any event; and their subjects.
-
-    Without a rule, one row stands for the whole of a subject's Weibull hazard.
-    """
-    end = subjects.time
-    assert end is not None
-    start = np.zeros(len(end)) if subjects.start is None else subjects.start
-    if rule is None:
-        owners, times, weights = np.arange(len(end)), end, np.ones(len(end))
-    else:
-        owners, times, weights = rule.points(start, end, subjects.breaks)
-    y = np.zeros(len(owners))
-    if subjects.y is not None and subjects.y.any():
-        events = np.flatnonzero(subjects.y)
-        owners, times = np.concatenate([owners, events]), np.concatenate([times, end[events]])
-        y, weights = np.r_[y, np.ones(len(events))], np.r_[weights, np.zeros(len(events))]
-    offset = None if subjects.offset is None else subjects.offset[owners]
-    x, z = subjects.x.take(owners, axis=0), subjects.z.take(owners, axis=0)
-    if rule is not None and rule.knots:
-        x = np.hstack([x, rule.baseline(times)])
-    kept_start = start[owners] if rule is None else None
-    inputs = Inputs(x, z, y, weights, offset, time=times, start=kept_start)
-    inputs.weights = None if subjects.weights is None else subjects.weights[owners]
-    return inputs, owners

@@ -12,8 +12,8 @@ from .._core import engine
 from .._threads import share
 from .factors import Integrand, Terms
 from .integrals import Integrals, integrate
-from .mixing import Component, Mixing
-from .schemes import DEFAULT_TOLERANCE, Options, scheme_for
+from .mixing import Mixing, MixingComponent
+from .schemes import DEFAULT_TOLERANCE, QuadratureOptions, scheme_for
 from .undefined import GuardedIntegrand
 
 _BATCH = 2048  # integrals that advance in step
@@ -21,24 +21,24 @@ _ROOM = 16384  # points in one call of the integrand
 # A factor that broadcasts points against points by mistake is caught while that is still cheap.
 _FIRST_ROOM = 1024
 
-Reporter = Callable[[Floats, Integers, Floats], None]
+FinalGridCallback = Callable[[Floats, Integers, Floats], None]
 """Gets points of the final grids, their integrals, and log weights. A point's posterior mass is
 the exponential of its log weight plus the log integrand there."""
 
 
 @dataclass(frozen=True)
-class Hints:
+class IntegrandHints:
     """What the caller knows of its integrand, and which final grid it wants to see."""
 
-    report: engine.Report = engine.Report.NO_GRID
-    concave: bool = False
+    final_grid: engine.FinalGrid = engine.FinalGrid.NO_GRID
+    log_concave: bool = False
     query_slope: float = 0.0
-    stencil_width: float = 1e-3
-    offset: float = 0.0  # the size of the effects' centre, in units of u
-    source: engine.Source = engine.Source.FAMILIES
+    difference_step: float = 1e-3
+    centre_size: float = 0.0  # the size of the effects' centre, in units of u
+    kind: engine.IntegrandKind = engine.IntegrandKind.FAMILIES
 
 
-class Driver:
+class BatchIntegrator:
     """Integrates over u. Afterwards `results` has the modes, and `scales` the grids' triangles."""
 
     def __init__(
@@ -46,9 +46,9 @@ class Driver:
         integrand: Integrand,
         count: int,
         effects: int,
-        scheme: engine.Scheme,
-        hints: Hints,
-        reporter: Reporter | None,
+        scheme: engine.QuadratureScheme,
+        hints: IntegrandHints,
+        reporter: FinalGridCallback | None,
     ) -> None:
         self.integrand, self.scheme, self.hints, self.reporter = integrand, scheme, hints, reporter
         self.waiting = deque(slice(n, min(n + _BATCH, count)) for n in range(0, count, _BATCH))
@@ -56,7 +56,7 @@ class Driver:
         self.modes, self.scales = np.empty((count, effects)), np.zeros((count, effects, effects))
         self.results = Integrals(np.empty(count), np.empty(count), np.empty(count, dtype=np.int8))
 
-    def run(self, workers: int) -> "Driver":
+    def run(self, workers: int) -> "BatchIntegrator":
         share(self._work, self._stop, min(workers, len(self.waiting)))
         return self
 
@@ -76,24 +76,15 @@ class Driver:
 
     def _integrate(self, part: slice) -> None:
         hints, results = self.hints, self.results
-        batch = engine.Batch(
-            self.scheme,
-            part.stop - part.start,
-            hints.report,
-            hints.concave,
-            hints.query_slope,
-            hints.stencil_width,
-            hints.offset,
-            hints.source,
-        )
+        batch = engine.IntegralBatch(self.scheme, part.stop - part.start, **vars(hints))
         nodes, log_weights = np.empty((_ROOM, self.modes.shape[1])), np.empty(_ROOM)
         owners = np.empty(_ROOM, dtype=np.int64)
         room = _ROOM if part.start else _FIRST_ROOM
-        while not self.stopped and (used := batch.propose(nodes, owners[:room], log_weights)):
+        while not self.stopped and (used := batch.list_nodes(nodes, owners[:room], log_weights)):
             values = self._evaluate(nodes[:used], owners[:used] + part.start, log_weights[:used])
-            batch.absorb(values, room)
+            batch.take_values(values, room)
             room = _ROOM
-        batch.results(
+        batch.write_results(
             results.values[part],
             results.errors[part],
             results.statuses[part],
@@ -116,7 +107,7 @@ def integrate_factors(
     terms: Terms,
     count: int,
     mixing: Mixing,
-    options: Options,
+    options: QuadratureOptions,
     workers: int,
     posterior: bool = False,
     smooth: bool = False,
@@ -125,18 +116,20 @@ def integrate_factors(
 
     No digit of one integral depends on the others.
     """
-    source = engine.Source.SMOOTH_FACTORS if smooth else engine.Source.ANY_FACTORS
+    source = engine.IntegrandKind.SMOOTH_FACTORS if smooth else engine.IntegrandKind.ANY_FACTORS
 
-    def over(component: Component, options: Options) -> Integrals:
+    def over(component: MixingComponent, options: QuadratureOptions) -> Integrals:
         integrand = GuardedIntegrand(terms, component, count)
         scheme = scheme_for(component, options)
-        hints = Hints(offset=component.offset(), source=source)
-        moments = Moments(count * posterior, len(component.mean))
+        hints = IntegrandHints(centre_size=component.centre_size(), kind=source)
+        moments = RunningMoments(count * posterior, len(component.mean))
 
-        def run(integrand: Integrand, count: int, reporter: Reporter | None = None) -> Driver:
-            own = replace(hints, report=engine.Report.FINEST_GRID) if reporter else hints
-            effects = component.factor.shape[1]
-            return Driver(integrand, count, effects, scheme, own, reporter).run(workers)
+        def run(
+            integrand: Integrand, count: int, reporter: FinalGridCallback | None = None
+        ) -> BatchIntegrator:
+            own = replace(hints, final_grid=engine.FinalGrid.FINEST_GRID) if reporter else hints
+            effects = component.cholesky.shape[1]
+            return BatchIntegrator(integrand, count, effects, scheme, own, reporter).run(workers)
 
         def add_moments(u: Floats, owners: Integers, log_weights: Floats) -> None:
             moments.add(component.effects(u), owners, np.exp(log_weights + integrand(u, owners)))
@@ -153,7 +146,7 @@ def integrate_factors(
     return integrate(mixing, options, over)
 
 
-class Moments:
+class RunningMoments:
     """Weighted means and covariances by owner, merged call by call without cancellation.
 
     A call touches only the range of its owners, so threads on other ranges do not meet it.

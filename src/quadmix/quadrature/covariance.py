@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._checks import Floats, finite, numeric
-from .._core.small import definite_factor
+from .._core.small_arrays import definite_cholesky
 
 _ROUNDING = 1e-8  # how far correlations may be from symmetric or semidefinite
 _SINGLE_ROUNDING = 1e-6
@@ -23,7 +23,7 @@ def covariance_matrix(name: str, cov: ArrayLike, size: int | None = None) -> Flo
     ):
         wanted = "square" if size is None else f"{size} by {size}, a row for each effect"
         raise ValueError(f"{name} has shape {given.shape}, but must be {wanted}")
-    if definite_factor(matrix := matrix.copy(), False) is not None:
+    if definite_cholesky(matrix := matrix.copy(), False) is not None:
         return matrix
 
     variances = matrix.diagonal()
@@ -61,9 +61,9 @@ def _correlations(cov: Floats) -> Floats:
     return cov / deviations / deviations[:, None]
 
 
-def lower_factor(cov: Floats) -> Floats:
+def lower_cholesky(cov: Floats) -> Floats:
     """L with L L' = cov. An effect that the earlier ones determine has a column of zeros."""
-    if (factor := definite_factor(np.ascontiguousarray(cov), False)) is not None:
+    if (factor := definite_cholesky(np.ascontiguousarray(cov), False)) is not None:
         return factor
 
     # Eliminating on cov would square the condition number, so orthogonalise a root instead.
@@ -82,20 +82,20 @@ def lower_factor(cov: Floats) -> Floats:
     return np.tril(full)
 
 
-def upper_factor(cov: Floats) -> Floats:
+def upper_cholesky(cov: Floats) -> Floats:
     """The upper triangle A with A A' = cov.
 
     Adaptive grids built on it move the first effect alone along their first axis, and do not
     change when a covariate with a random slope is shifted or rescaled.
     """
-    return lower_factor(cov[::-1, ::-1])[::-1, ::-1]
+    return lower_cholesky(cov[::-1, ::-1])[::-1, ::-1]
 
 
-def checked_upper_factor(name: str, cov: ArrayLike, size: int) -> Floats:
+def checked_upper_cholesky(name: str, cov: ArrayLike, size: int) -> Floats:
     """The upper factor of a user's covariance. If it exists, nothing else needs checking."""
     given = numeric(name, cov)
     if given.shape == (size, size) or given.size == size == 1:
         matrix = np.ascontiguousarray(given, dtype=np.float64).reshape(size, size)
-        if (factor := definite_factor(matrix, True)) is not None:
+        if (factor := definite_cholesky(matrix, True)) is not None:
             return factor
-    return upper_factor(covariance_matrix(name, given, size))
+    return upper_cholesky(covariance_matrix(name, given, size))

@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 
 from .._checks import Floats, finite, numeric, read_only, require, vector, whole_number
 from .._limits import MAX_ORDER, MAX_STORED_ENTRIES
-from .covariance import covariance_matrix, lower_factor
+from .covariance import covariance_matrix, lower_cholesky
 from .hermite import hermite_rule
 
 
@@ -115,7 +115,7 @@ def tensor_grid(
             weights = np.multiply.outer(weights, rule.weights).ravel()
         log_weights = np.add.outer(log_weights, rule.log_weights).ravel()
     if matrix is not None:
-        nodes = nodes @ lower_factor(matrix).T
+        nodes = nodes @ lower_cholesky(matrix).T
     if mean is not None:
         nodes += vector("mean", mean, dim, "dimension")
     return TensorGrid(read_only(nodes), read_only(weights), read_only(log_weights), orders)

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from .._checks import Booleans, Floats
 from .._core import engine
-from .._core.small import all_sound
-from .mixing import Component, Mixing
-from .schemes import Options
+from .._core.small_arrays import all_acceptable
+from .mixing import Mixing, MixingComponent
+from .schemes import QuadratureOptions
 
 Status = engine.Status
 _CONVERGED, _FIXED_ORDER = Status.CONVERGED.value, Status.FIXED_ORDER.value
@@ -42,7 +42,7 @@ class Integrals:
     modes: Floats | None = None
     means: Floats | None = None
     covariances: Floats | None = None
-    inner: "Integrals | None" = None  # the posteriors at the inner of two nested levels
+    finer: "tuple[Integrals, ...]" = ()  # These are the posteriors of any nested groupings.
 
     @property
     def converged(self) -> Booleans:
@@ -60,19 +60,21 @@ class Integrals:
         assert self.covariances is not None
         return self.modes, self.means, self.covariances
 
-    def of_effects(self, component: Component) -> "Integrals":
+    def of_effects(self, component: MixingComponent) -> "Integrals":
         """From the posterior of u to that of the effects."""
         modes, means, covariances = self.posterior
         return replace(
             self,
-            modes=modes @ component.factor.T + component.mean,
-            means=means @ component.factor.T + component.mean,
-            covariances=component.factor @ covariances @ component.factor.T,
+            modes=modes @ component.cholesky.T + component.mean,
+            means=means @ component.cholesky.T + component.mean,
+            covariances=component.cholesky @ covariances @ component.cholesky.T,
         )
 
 
 def integrate(
-    mixing: Mixing, options: Options, over: Callable[[Component, Options], Integrals]
+    mixing: Mixing,
+    options: QuadratureOptions,
+    over: Callable[[MixingComponent, QuadratureOptions], Integrals],
 ) -> Integrals:
     """Integrate `over` each component of a law, and combine them."""
     components = mixing.components(options.adaptive)
@@ -82,7 +84,7 @@ def integrate(
         return result
 
     # A fixed order with a tolerance is held against the automatic rule.
-    reference = integrate(mixing, Options(None, True, options.tol / 10), over)
+    reference = integrate(mixing, QuadratureOptions(None, True, options.tol / 10), over)
     differ = result.values != reference.values  # both may be -inf
     errors = reference.errors.copy()
     errors[differ] += abs(result.values[differ] - reference.values[differ])
@@ -92,7 +94,9 @@ def integrate(
     return replace(result, errors=errors, statuses=statuses)
 
 
-def _mix(parts: list[Integrals], components: list[Component], options: Options) -> Integrals:
+def _mix(
+    parts: list[Integrals], components: list[MixingComponent], options: QuadratureOptions
+) -> Integrals:
     terms = np.array([p.values + c.log_weight for p, c in zip(parts, components, strict=True)])
     with np.errstate(invalid="ignore", under="ignore"):
         values = np.logaddexp.reduce(terms)
@@ -130,15 +134,15 @@ def warn(message: str, category: type[Warning]) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def report_misses(
+def check_integrals(
     integrals: Integrals,
-    options: Options,
+    options: QuadratureOptions,
     kind: str,
     labels: Callable[[], NDArray[Any]] | None = None,
 ) -> None:
     """Warn of integrals that miss the tolerance, and refuse any that are not numbers."""
     expected = _FIXED_ORDER if options.tol is None else _CONVERGED
-    if all_sound(integrals.values, integrals.statuses, expected):
+    if all_acceptable(integrals.values, integrals.statuses, expected):
         return
 
     def name(index: np.intp) -> str:

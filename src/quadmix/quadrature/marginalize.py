@@ -11,7 +11,7 @@ from .._checks import flag
 from .._threads import worker_count
 from .batches import integrate_factors
 from .factors import RAGGED_REMEDY, raggedness, terms_of
-from .integrals import Integrals, report_misses
+from .integrals import Integrals, check_integrals
 from .schemes import Order, check_options
 from .scipy_laws import as_mixing
 
@@ -113,7 +113,7 @@ def marginalize(
         worker_count(workers),
         smooth=flag("smooth", smooth),
     )
-    report_misses(integrals, options, "integral")
+    check_integrals(integrals, options, "integral")
     return Marginal(*marginal_fields(integrals, count is None))
 
 

@@ -13,41 +13,41 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from .._checks import Floats, Immutable, finite, read_only, require, vector
-from .._core.callbacks import place_effects
+from .._core.callbacks import affine_effects
 from .._limits import MAX_EFFECTS
-from .covariance import covariance_matrix, lower_factor, upper_factor
+from .covariance import covariance_matrix, lower_cholesky, upper_cholesky
 
 Quantile = Callable[[Floats], Floats]
 """From probabilities of one tail to the values at which it begins."""
 
 
 @dataclass(eq=False, slots=True)
-class Component:
+class MixingComponent:
     """Effects ``mean + factor u``. A discrete u has its points as columns, and log masses."""
 
     log_weight: float
     mean: Floats
-    factor: Floats
+    cholesky: Floats
     points: Floats | None = None
     log_masses: Floats | None = None
 
     def effects(self, u: Floats) -> Floats:
         """From (count, latent dimensions) to (count, effects)."""
         effects = np.empty((len(u), len(self.mean)))
-        if self.factor.size == 1:  # NumPy is the faster for one effect
-            np.multiply(u, self.factor[0], out=effects)
+        if self.cholesky.size == 1:  # NumPy is the faster for one effect
+            np.multiply(u, self.cholesky[0], out=effects)
             effects += self.mean
         else:
-            place_effects(u, self.mean, self.factor, effects)
+            affine_effects(u, self.mean, self.cholesky, effects)
         return effects
 
-    def offset(self) -> float:
+    def centre_size(self) -> float:
         """How many SDs the effects' centre is from 0, which tells how coarsely they are rounded."""
-        sds = np.linalg.norm(self.factor, axis=1)
+        sds = np.linalg.norm(self.cholesky, axis=1)
         return float((abs(self.mean[sds > 0]) / sds[sds > 0]).max(initial=0))
 
 
-class QuantileComponent(Component):
+class QuantileComponent(MixingComponent):
     """The effect is the quantile of a continuous distribution at the normal probability of u."""
 
     def __init__(self, lower: Quantile, upper: Quantile) -> None:
@@ -70,7 +70,7 @@ class QuantileComponent(Component):
         """The ends of the central interval that would be one SD long if the law were normal."""
         return self.lower(ndtr(np.array([-0.5, 0.5])))
 
-    def offset(self) -> float:
+    def centre_size(self) -> float:
         low, high = self.core
         return float(min(abs(low), abs(high)) / (high - low)) if high > low else 0.0
 
@@ -81,7 +81,7 @@ class Mixing(Immutable):
     dim: int
     by_quantiles = False  # whether some component is not linear in u
 
-    def components(self, adaptive: bool) -> list[Component]:
+    def components(self, adaptive: bool) -> list[MixingComponent]:
         raise NotImplementedError
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
@@ -127,32 +127,32 @@ class Normal(Mixing):
     def __repr__(self) -> str:
         return f"Normal(mean={self.mean.tolist()}, cov={self.cov.tolist()})"
 
-    def components(self, adaptive: bool) -> list[Component]:
+    def components(self, adaptive: bool) -> list[MixingComponent]:
         # The plain rule has the nodes of tensor_grid. Null directions need no nodes.
-        factor = upper_factor(self.cov) if adaptive else lower_factor(self.cov)
+        factor = upper_cholesky(self.cov) if adaptive else lower_cholesky(self.cov)
         if 0 in factor.diagonal().tolist():
             factor = factor[:, factor.diagonal() != 0] if factor.any() else factor[:, :1]
-        return [Component(0.0, self.mean, factor)]
+        return [MixingComponent(0.0, self.mean, factor)]
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
-        return self.mean + rng.standard_normal((count, self.dim)) @ lower_factor(self.cov).T
+        return self.mean + rng.standard_normal((count, self.dim)) @ lower_cholesky(self.cov).T
 
 
-class FactoredNormal(Mixing):
+class CholeskyNormal(Mixing):
     """Effects with mean 0 whose upper factor is known, and need not be found again."""
 
-    factor: Floats
+    cholesky: Floats
 
-    def __init__(self, factor: Floats) -> None:
-        vars(self).update(factor=factor, dim=len(factor))
+    def __init__(self, cholesky: Floats) -> None:
+        vars(self).update(cholesky=cholesky, dim=len(cholesky))
 
     @property
     def cov(self) -> Floats:
-        return self.factor @ self.factor.T
+        return self.cholesky @ self.cholesky.T
 
-    def components(self, adaptive: bool) -> list[Component]:
-        if adaptive and 0 not in self.factor.diagonal().tolist():
-            return [Component(0.0, np.zeros(self.dim), self.factor)]
+    def components(self, adaptive: bool) -> list[MixingComponent]:
+        if adaptive and 0 not in self.cholesky.diagonal().tolist():
+            return [MixingComponent(0.0, np.zeros(self.dim), self.cholesky)]
         return Normal(0, self.cov).components(adaptive)
 
 
@@ -183,11 +183,13 @@ class Discrete(Mixing):
     def __repr__(self) -> str:
         return f"Discrete({self.points.tolist()}, {self.probabilities.tolist()})"
 
-    def components(self, adaptive: bool) -> list[Component]:
+    def components(self, adaptive: bool) -> list[MixingComponent]:
         used = self.probabilities > 0
         log_masses = np.log(self.probabilities[used])
         return [
-            Component(0.0, np.zeros(self.dim), np.eye(self.dim), self.points[used].T, log_masses)
+            MixingComponent(
+                0.0, np.zeros(self.dim), np.eye(self.dim), self.points[used].T, log_masses
+            )
         ]
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
@@ -208,7 +210,7 @@ class Mixture(Mixing):
             by_quantiles=any(law.by_quantiles for law in laws),
         )
 
-    def components(self, adaptive: bool) -> list[Component]:
+    def components(self, adaptive: bool) -> list[MixingComponent]:
         components = []
         for law, probability in zip(self.laws, self.probabilities, strict=True):
             for part in law.components(adaptive) if probability > 0 else []:

@@ -8,70 +8,77 @@ import numpy as np
 
 from .._checks import Floats, flag, real_number, whole_number
 from .._core import engine
+from .._core.records import PADDING, AxisRule
 from .._limits import MAX_AUTOMATIC_EFFECTS, MAX_GRID_NODES, MAX_ORDER
 from .hermite import hermite_rule
-from .mixing import Component
+from .mixing import MixingComponent
 
 Order = int | Literal["auto"]
 DEFAULT_TOLERANCE = 1e-6
-SPARE = 16  # entries past the end of an array that the engine may read, a register at a time
 
 
 @dataclass(frozen=True)
-class Options:
+class QuadratureOptions:
     """Checked options. `order` is None for "auto", and `tol` None if no error is wanted."""
 
     order: int | None
     adaptive: bool
     tol: float | None
     mode_tolerance: float | None = None  # in SDs, in place of the one that suits the order
-    tail: float = 1e-4  # the most mass that a trapezoid may leave at an edge, whatever `tol`
+    tail_mass: float = 1e-4  # the most mass that a trapezoid may leave at an edge, whatever `tol`
 
 
-_DEFAULTS = Options(None, True, DEFAULT_TOLERANCE)
+_DEFAULTS = QuadratureOptions(None, True, DEFAULT_TOLERANCE)
 
 
-def check_options(order: Order, adaptive: bool, tol: float | None) -> Options:
+def check_options(order: Order, adaptive: bool, tol: float | None) -> QuadratureOptions:
     if tol is None and adaptive is True and isinstance(order, str) and order == "auto":
         return _DEFAULTS
     adaptive = flag("adaptive", adaptive)
     if tol is not None:
         tol = real_number("tol", tol, 1e-15, 1.0)
     if not isinstance(order, str):
-        return Options(whole_number("order", order, MAX_ORDER), adaptive, tol)
+        return QuadratureOptions(whole_number("order", order, MAX_ORDER), adaptive, tol)
     if order != "auto":
         raise ValueError(f"order must be 'auto' or an integer, not {order!r:.60}")
     if not adaptive:
         raise ValueError("adaptive=False needs an integer order, such as order=25")
-    return Options(None, True, tol or DEFAULT_TOLERANCE)
+    return QuadratureOptions(None, True, tol or DEFAULT_TOLERANCE)
 
 
-def _padded(nodes: Floats, log_weights: Floats) -> tuple[int, Floats, Floats]:
+def _padded(nodes: Floats, log_weights: Floats) -> AxisRule:
     count = len(log_weights)
-    table = np.zeros((len(nodes) + 1, count + SPARE))
+    table = np.zeros((len(nodes) + 1, count + PADDING))
     table[:-1, :count], table[-1, :count] = nodes, log_weights
-    return count, table[:-1], table[-1]
+    return AxisRule(count, table[:-1], table[-1])
 
 
-def _hermite_axis(order: int) -> tuple[int, Floats, Floats]:
+def _hermite_axis(order: int) -> AxisRule:
     # The engine counts the normal density as part of the integrand, so take it out of the weights.
     rule = hermite_rule(order)
     return _padded(rule.nodes[None], rule.log_weights + rule.nodes**2 / 2)
 
 
 @cache
-def _ladder() -> list[tuple[int, Floats, Floats]]:
-    return [_hermite_axis(order) for order in range(1, engine.LIMITS["ladder"] + 1)]
+def _automatic_rules() -> list[AxisRule]:
+    return [_hermite_axis(order) for order in range(1, engine.MAX_AUTOMATIC_ORDER + 1)]
 
 
 @lru_cache(maxsize=64)
-def normal_scheme(options: Options, effects: int, exact_order: int | None = None) -> engine.Scheme:
+def normal_scheme(
+    options: QuadratureOptions, effects: int, exact_order: int | None = None
+) -> engine.QuadratureScheme:
     """`exact_order` is one at which the adaptive rule is known to be exact, if any is."""
     order, tol = options.order, options.tol or np.inf
     if exact_order and options.adaptive and (order is None or exact_order > 1):
         _check_grid(exact_order, effects)
-        return engine.Scheme(
-            engine.Method.ADAPTIVE, effects, [_hermite_axis(exact_order)], tol, 1e-6, True
+        return engine.QuadratureScheme(
+            engine.Method.ADAPTIVE,
+            effects,
+            [_hermite_axis(exact_order)],
+            tolerance=tol,
+            mode_tolerance=1e-6,
+            exact=True,
         )
     if order is None:
         if effects > MAX_AUTOMATIC_EFFECTS:
@@ -79,15 +86,22 @@ def normal_scheme(options: Options, effects: int, exact_order: int | None = None
                 f"order='auto' has a limit of {MAX_AUTOMATIC_EFFECTS} effects, and there are "
                 f"{effects}; give a low integer order, such as 1 or 3"
             )
-        return engine.Scheme(
-            engine.Method.AUTOMATIC, effects, _ladder(), tol, 1e-3, False, options.tail
+        return engine.QuadratureScheme(
+            engine.Method.AUTOMATIC,
+            effects,
+            _automatic_rules(),
+            tolerance=tol,
+            mode_tolerance=1e-3,
+            tail_mass=options.tail_mass,
         )
     _check_grid(order, effects)
-    method = engine.Method.ADAPTIVE if options.adaptive else engine.Method.PLAIN
+    method = engine.Method.ADAPTIVE if options.adaptive else engine.Method.NONADAPTIVE
     # An error in the mode enters the value multiplied by about the rule's own error.
     mode_tolerance = 1e-10 if order < 5 else 1e-8 if order < 11 else 1e-6
     mode_tolerance = options.mode_tolerance or mode_tolerance
-    return engine.Scheme(method, effects, [_hermite_axis(order)], tol, mode_tolerance, False)
+    return engine.QuadratureScheme(
+        method, effects, [_hermite_axis(order)], tolerance=tol, mode_tolerance=mode_tolerance
+    )
 
 
 def _check_grid(order: int, effects: int) -> None:
@@ -100,9 +114,9 @@ def _check_grid(order: int, effects: int) -> None:
 
 
 def scheme_for(
-    component: Component, options: Options, exact_order: int | None = None
-) -> engine.Scheme:
-    effects = component.factor.shape[1]
+    component: MixingComponent, options: QuadratureOptions, exact_order: int | None = None
+) -> engine.QuadratureScheme:
+    effects = component.cholesky.shape[1]
     if component.points is None or component.log_masses is None:
         return normal_scheme(options, effects, exact_order)
     if options.order is not None:
@@ -110,4 +124,11 @@ def scheme_for(
             "a Discrete mixing law is summed exactly and has no order; leave order out"
         )
     points = [_padded(component.points, component.log_masses)]
-    return engine.Scheme(engine.Method.DISCRETE, effects, points, options.tol or np.inf, 0.0, True)
+    return engine.QuadratureScheme(
+        engine.Method.DISCRETE,
+        effects,
+        points,
+        tolerance=options.tol or np.inf,
+        mode_tolerance=0.0,
+        exact=True,
+    )

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from .._checks import Floats, read_only
-from .mixing import Component, Discrete, Mixing, Mixture, Normal, Quantile, QuantileComponent
+from .mixing import Discrete, Mixing, MixingComponent, Mixture, Normal, Quantile, QuantileComponent
 
 MAX_SUPPORT = 2**20
 
@@ -24,7 +24,7 @@ class Frozen(Mixing):
     def __init__(self, distribution: Any) -> None:
         self._set(distribution=distribution, dim=1)
 
-    def components(self, adaptive: bool) -> list[Component]:
+    def components(self, adaptive: bool) -> list[MixingComponent]:
         return [QuantileComponent(self.distribution.ppf, self.distribution.isf)]
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
@@ -42,7 +42,7 @@ class RandomVariable(Mixing):
         tails = _for_tails(distribution.icdf), _for_tails(distribution.iccdf)
         self._set(distribution=distribution, dim=1, _tails=tails)
 
-    def components(self, adaptive: bool) -> list[Component]:
+    def components(self, adaptive: bool) -> list[MixingComponent]:
         return [QuantileComponent(*self._tails)]
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
@@ -87,8 +87,8 @@ class FiniteSupport(Discrete):
             super().__init__(points[used], np.exp(log_masses[used]))
         self._set(_log_masses=read_only(log_masses[used]))
 
-    def components(self, adaptive: bool) -> list[Component]:
-        return [Component(0.0, np.zeros(1), np.eye(1), self.points.T, self._log_masses)]
+    def components(self, adaptive: bool) -> list[MixingComponent]:
+        return [MixingComponent(0.0, np.zeros(1), np.eye(1), self.points.T, self._log_masses)]
 
 
 def as_mixing(mixing: Any) -> Mixing:

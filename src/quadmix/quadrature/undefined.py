@@ -11,7 +11,7 @@ from scipy.special import chdtri
 
 from .._checks import Booleans, Floats, Integers
 from .factors import Integrand, Terms, require_defined, total_of
-from .mixing import Component, QuantileComponent
+from .mixing import MixingComponent, QuantileComponent
 
 _PRIOR_TAIL = 1e-6  # the prior's mass beyond the radius within which nothing is forgiven
 _FAR_OUT = 20  # in widths of its core, where that radius ends if the prior has heavy tails
@@ -25,7 +25,7 @@ class GuardedIntegrand:
     `require_negligible` accepts them.
     """
 
-    def __init__(self, terms: Terms, component: Component, count: int) -> None:
+    def __init__(self, terms: Terms, component: MixingComponent, count: int) -> None:
         self.terms, self.component = terms, component
         self.overflowed: Booleans = np.zeros(count, dtype=bool)
 

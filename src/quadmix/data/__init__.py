@@ -1,0 +1,1 @@
+"""This package holds rows of data, and finds the clusters that they belong to."""

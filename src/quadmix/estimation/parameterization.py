@@ -1,0 +1,83 @@
+"""This module defines the coordinates in which a search moves.
+
+The likelihood depends on the root A of the covariance only through A A', so rotating A changes
+nothing. A triangular A is the cheapest way to rule rotations out. But where a later effect hardly
+varies, some moves of the triangle are nearly rotations, and the likelihood is a narrow curved
+valley. A square A that moves at right angles to the rotations has no such valley.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import null_space, orth, rq
+
+from .._checks import Floats
+from ..likelihood.objective import Objective
+from ..spec.space import ParameterSpace
+from .constraints import FixedParameters
+
+
+@dataclass(frozen=True, eq=False)
+class Parameterization:
+    """A Parameterization has the directions in which the vector may move as columns of `basis`."""
+
+    objective: Objective
+    fixed: FixedParameters
+    basis: Floats
+
+    @classmethod
+    def at(cls, vector: Floats, objective: Objective, fixed: FixedParameters) -> "Parameterization":
+        return cls(objective, fixed, fixed.basis(objective.scaled_jacobian(vector)))
+
+    def with_covariance_held(self) -> "Parameterization":
+        moves_covariance = self.basis[self.fixed.space.first_random :].any(axis=0)
+        return replace(self, basis=self.basis[:, ~moves_covariance])
+
+    def _moves(self, vector: Floats) -> Floats:
+        """Return how each direction of the basis changes the flattened, scaled coefficients."""
+        return self.objective.scaled_jacobian(vector) @ self.basis
+
+    def _rotations(self, vector: Floats) -> Floats:
+        """Return orthonormal changes of those coefficients that only rotate the root."""
+        coefficients, absent = self.objective.scaled_coefficients(vector), set(self.fixed.absent)
+        every = self.fixed.space.covariance.pairs
+        pairs = [(1 + i, 1 + j) for i, j in every if i < j and not absent & {i, j}]
+        rotations = np.zeros((*coefficients.shape, len(pairs)))
+        for k, (i, j) in enumerate(pairs):
+            rotations[:, i, k], rotations[:, j, k] = coefficients[:, j], -coefficients[:, i]
+        rotations = rotations.reshape(coefficients.size, len(pairs))
+        return orth(rotations) if rotations.any() else rotations[:, :0]
+
+    def effective_shares(self, vector: Floats, directions: Floats) -> Floats:
+        """Return the share of each direction's squared length that is not a rotation."""
+        moves = self._moves(vector) @ directions
+        rotating = np.square(self._rotations(vector).T @ moves).sum(axis=0)
+        shares: Floats = 1 - rotating / np.maximum(np.square(moves).sum(axis=0), 1e-300)
+        return shares
+
+    def least_effective_share(self, vector: Floats) -> float:
+        """Return the smallest such share that any combination of the directions has."""
+        rotations = self._rotations(vector)
+        if not rotations.size:
+            return 1.0
+        return 1 - float(np.linalg.norm(rotations.T @ orth(self._moves(vector)), 2)) ** 2
+
+    def to_square(self, vector: Floats) -> tuple["Parameterization", Floats]:
+        """Return the parameterization by a square root near this vector, and the vector in it."""
+        space = self.fixed.space
+        wider = ParameterSpace(space.spec, square=True)
+        held = {wider.index[space.names[k]]: value for k, value in self.fixed.held.items()}
+        vector = wider.covariance.with_root(vector, space.covariance.root(vector))
+        square = Parameterization.at(
+            vector, self.objective.over(wider), FixedParameters(wider, held)
+        )
+        across = null_space(square._rotations(vector).T @ square._moves(vector))
+        return replace(square, basis=square.basis @ across), vector
+
+    def from_square(self, square: "Parameterization", vector: Floats) -> Floats:
+        """Return the triangular vector of the same model as a vector of that parameterization."""
+        root = square.fixed.space.covariance.root(vector)
+        for term in self.fixed.space.spec.random_terms:
+            if varying := [k for k in term.effects if k not in self.fixed.absent]:
+                root[np.ix_(varying, varying)] = rq(root[np.ix_(varying, varying)], mode="r")
+        return self.fixed.space.covariance.with_root(vector, root)

@@ -1,0 +1,196 @@
+"""This module makes a model ready for fitting, and runs the searches that lead to a maximum."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._checks import Floats
+from ..likelihood.coefficients import ChainRule
+from ..likelihood.objective import MarginalLikelihood
+from ..likelihood.prepared import PartitionedModel, PerPartition, PreparedModel
+from .aliasing import find_aliased
+from .assignment import set_parameters
+from .boundaries import FamilyLimit, InfiniteLimit, NoInflation
+from .conditioning import condition
+from .constraints import FixedParameters
+from .inflation import InflationLogit
+from .parameterization import Parameterization
+from .progress import Progress
+from .search import Counters, Search, SearchSettings
+from .starts import outcome_start, starting_vector
+from .trust_region import OptimizeResult, Termination
+
+_LARGEST_SPREAD = 50.0  # Beyond this SD of the linear predictors, a link is a step function.
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """FitOptions are a user's checked options. `order` is None for "auto"."""
+
+    order: int | None
+    tol: float
+    sampling: bool
+    sandwich: bool
+    max_iterations: int
+    workers: int
+
+
+@dataclass(frozen=True, eq=False)
+class LocalMaximum:
+    """A LocalMaximum is where a search ended.
+
+    `pinned` are the parameters that went to one of the `limits`, and that `coordinates` hold there.
+    `precision` is the rows' information on a typical cluster's effects, relative to the prior's.
+    """
+
+    found: OptimizeResult
+    coordinates: Parameterization
+    pinned: tuple[int, ...]
+    limits: list[InfiniteLimit]
+    passes: int
+    precision: float = 0.0
+
+
+class FitProblem:
+    """A FitProblem is a model with its objective and its start, for a fit and for its profiles.
+
+    `backends` are those of the partitions on orthonormal columns, or None if their own will do.
+    `scale` is the weight of a typical cluster, by which all tolerances are multiplied.
+    """
+
+    def __init__(
+        self, model: PartitionedModel, options: FitOptions, fixed: FixedParameters
+    ) -> None:
+        self.model, self.options, self.space = model, options, model.space
+        space, coefficients = self.space, model.coefficients
+        held = {space.names[k] for k in fixed.held}
+        conditioned = {name: condition(model, name) for name in space.spec.outcomes}
+        self.aliased = find_aliased(model, conditioned, held)
+        starts = {name: outcome_start(model, name, own, held) for name, own in conditioned.items()}
+        self.start = starting_vector(coefficients, conditioned, starts, fixed.absent)
+        self.typical_sds = np.linalg.norm(space.covariance.root(self.start), axis=1)
+        self.inflation_logits = [
+            InflationLogit(model, name, key, list(block.entries))
+            for name, blocks in space.by_outcome.items()
+            for key, block in blocks.items()
+            if block.predictor and block.predictor.can_vanish
+        ]
+
+        metric, transform = np.zeros((2, coefficients.columns, coefficients.columns))
+        for name, own in conditioned.items():
+            rows = coefficients.slices[name]
+            metric[rows, rows] = own.root
+            metric[rows][: coefficients.layouts[name].offsets[1]] /= starts[name].unit
+            transform[rows, rows] = np.eye(len(own.root)) if own.design is None else own.root
+        chain_rule, backend, self.backends = model.chain_rule, model.backend, None
+        if any(own.design is not None for own in conditioned.values()):
+            self.backends = model.keep(_with_designs, *(own.design for own in conditioned.values()))
+            chain_rule, backend = (
+                ChainRule(coefficients, space, transform),
+                model.joined(self.backends),
+            )
+        self.objective = MarginalLikelihood(chain_rule, backend, options.workers, metric)
+
+        # Sampling weights have no natural scale, so the tolerances follow theirs.
+        self.total_weight = model.counts.weight
+        self.scale = self.total_weight / int(model.counts.clusters[0]) if options.sampling else 1.0
+        self.plan = self.objective.plan(options.order, self._cluster_tolerance())
+
+    def _cluster_tolerance(self) -> float:
+        """Return the error to allow in one cluster.
+
+        A cluster's error estimate is under a quarter of its tolerance, so twice an equal share adds
+        up to half of the fit's. The typical estimate is far smaller, so very many clusters get
+        more, lest each cost more as they grow in number; the search checks the total. The upper
+        bound is for the standard errors, and the lower is near rounding.
+        """
+        share = 2 * self.options.tol * self.scale / self.total_weight
+        return float(np.clip(max(share, min(25 * share, 1e-4 * self.options.tol)), 1e-12, 1e-5))
+
+    def error_of(self, vector: Floats, loglik: float) -> float:
+        """Return how far an approximate value is from the integral, or NaN if that is unknown."""
+        if self.plan.reference is None:
+            return np.nan
+        value, error = self.model.total(
+            PreparedModel.value_and_error,
+            flat=vector,
+            accuracy=self.plan.reference,
+            workers=self.options.workers,
+        )
+        return float(abs(value - loglik) + error)
+
+    def _limits(self, held: Mapping[int, float]) -> list[InfiniteLimit]:
+        """Return the infinite limits that a search can reach while these parameters are held."""
+        of_families = (
+            FamilyLimit(k, own.limit, self.start[k])
+            for k, own in self.space.family_parameters.items()
+            if own.limit is not None and k not in held
+        )
+        return [*of_families, *(NoInflation(logit, held) for logit in self.inflation_logits)]
+
+    def _coordinates(self, held: Mapping[int, float]) -> Parameterization:
+        return Parameterization.at(self.start, self.objective, FixedParameters(self.space, held))
+
+    def assign(self, vector: Floats, wanted: Mapping[int, float]) -> Floats:
+        return set_parameters(self.objective, vector, wanted, self.start)
+
+    def maximise(
+        self, start: Floats, held: Mapping[int, float], progress: Progress, *, near: bool = False
+    ) -> LocalMaximum:
+        """`near` says that the start is close to the maximum, and that only its value matters."""
+        return self.run(*self.search_from(start, held, progress, near=near), near=near)
+
+    def search_from(
+        self, start: Floats, held: Mapping[int, float], progress: Progress, *, near: bool = False
+    ) -> tuple[Search, Floats]:
+        """Return a search that is ready to run, and its first vector."""
+        vector, limits, tol = start.copy(), self._limits(held), self.options.tol
+        for logit in self.inflation_logits:
+            NoInflation(logit, held).approach_held(vector)
+        vector = self.assign(vector, held)
+        for limit in limits:
+            limit.move_off(vector)
+        # With few clusters a share of a standard error is a long way, over which curvatures change.
+        few = min(self.total_weight / self.scale / 50, 1)
+        settings = SearchSettings(
+            self.plan,
+            decrement_tol=0.1 * min(tol, 1e-3 * few) * self.scale,
+            error_tol=tol * self.scale,
+            scale=self.scale,
+            largest_spread=max(_LARGEST_SPREAD, 2 * self.objective.effect_spread(vector)),
+            typical_sds=self.typical_sds,
+            limits=limits,
+            needs_information=not near,
+        )
+        counters = Counters(progress, self.options.max_iterations)
+        return Search(self._coordinates(held), settings, counters), vector
+
+    def run(self, search: Search, vector: Floats, *, near: bool = False) -> LocalMaximum:
+        found, coordinates = self._run_to_boundaries(search, vector, near=near)
+        pinned = tuple(k for k in coordinates.fixed.held if k not in search.coordinates.fixed.held)
+        return LocalMaximum(
+            found, coordinates, pinned, search.settings.limits, search.counters.passes
+        )
+
+    def _run_to_boundaries(
+        self, search: Search, vector: Floats, *, near: bool
+    ) -> tuple[OptimizeResult, Parameterization]:
+        """Run a search, and hold at its boundary whatever the search was taking there."""
+        found, settings, counters = search.run(vector, near=near), search.settings, search.counters
+        if found.termination is Termination.ABANDONED or not (
+            reached := search.boundary_reached(found)
+        ):
+            return found, search.coordinates
+        narrower = Search(self._coordinates(reached.held), settings, counters)
+        pinned = self._run_to_boundaries(
+            narrower, self.assign(reached.vector, reached.held), near=True
+        )
+        if pinned[0].point.value > found.point.value - settings.decrement_tol:
+            return pinned
+        resumed = Search(search.coordinates, replace(settings, watches_boundaries=False), counters)
+        return resumed.run(found.point.vector, near=True), search.coordinates
+
+
+def _with_designs(part: PreparedModel, *designs: Floats | None) -> PerPartition:
+    return part.backend.with_designs(designs)

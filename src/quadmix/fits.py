@@ -1,0 +1,601 @@
+"""This module defines `Fit`, the one class of fitted model, and what opens and compares fits."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._blas import one_blas_thread
+from ._checks import Floats, Immutable, generator, one_of, whole_number
+from ._threads import worker_count
+from .data.rows import MEAN
+from .estimation.comparison import Comparison, likelihood_ratio_test, require_comparable
+from .estimation.driver import ConvergenceWarning, estimate, warn_if_failed
+from .estimation.inference import Intervals, confidence_intervals, table_columns, tail_of
+from .estimation.problem import FitProblem
+from .estimation.profiles import HigherPoint
+from .estimation.result import FitResult
+from .estimation.sensitivity import Sensitivity, settings_to_try
+from .estimation.submodel_fits import SubmodelFit, submodel_fit
+from .estimation.summaries import Summary, summarise
+from .likelihood.evaluation import posterior_at
+from .likelihood.prepared import PreparedModel
+from .likelihood.results import Loglik, Posterior
+from .prediction.batches import training_batch
+from .prediction.inputs import PredictionInput, RequiredColumns, is_by_outcome
+from .prediction.intervals import (
+    Contrast,
+    DeltaMethod,
+    Interval,
+    simulated_interval,
+    wald_contrast,
+    wald_interval,
+)
+from .prediction.linear import KnownParameters, plain_coefficients
+from .prediction.simulation import quantile_residuals, simulate_responses
+from .prediction.targets import PredictionTarget, ResponseDraws
+from .quadrature.integrals import warn
+from .quadrature.schemes import check_options
+from .serialization.files import read_fit, write_fit
+from .spec.parameters import Parameters, parameters_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from .frames.submodel_encoder import SubmodelEncoder
+
+GROUPING_NAMES = ("outer", "inner")
+_MOST_DRAWS = 10**7
+_BLOCK_DRAWS = 2**19  # This many draws times rows are simulated at a time.
+
+
+class Fit(Immutable):
+    """A Fit is a model fitted by maximum likelihood. One from formulas also takes data frames.
+
+    Parameters are named as in the summary: a coefficient by its column; the family's own, such as
+    "sigma"; "threshold[1]", "zero[Intercept]", "loading[time]", "alpha"; "sd[time]" and
+    "cor[Intercept, time]". With several outcomes, an outcome's own have its name and a dot first.
+
+    Attributes
+    ----------
+    loglik : float
+    converged : bool
+        Whether a proper maximum was reached, within the tolerance. If not, `message` says why.
+    message : str
+    boundary : tuple of str
+        The parameters at the edge of their range, such as an SD of 0 or a correlation of 1.
+    names : tuple of str
+        The names of all the parameters, in the order of `cov`.
+    aliased : tuple of str
+        The coefficients that were dropped, their columns being combinations of earlier ones.
+    passes : int
+        How often the data were integrated.
+    """
+
+    loglik: float
+    converged: bool
+    message: str
+    boundary: tuple[str, ...]
+    names: tuple[str, ...]
+    aliased: tuple[str, ...]
+    passes: int
+    _result: FitResult
+    _problem: FitProblem | None  # This holds the training data, which a loaded fit lacks.
+    _encoders: "Mapping[str, SubmodelEncoder]"  # A fit to arrays has none.
+
+    def __init__(
+        self,
+        result: FitResult,
+        problem: FitProblem | None,
+        encoders: "Mapping[str, SubmodelEncoder] | None" = None,
+    ) -> None:
+        self._set(
+            loglik=result.loglik,
+            converged=result.failure is None,
+            message=result.failure or "converged",
+            boundary=result.boundary,
+            names=tuple(result.reported),
+            aliased=tuple(result.aliased),
+            passes=result.passes,
+            _result=result,
+            _problem=problem,
+            _encoders=encoders or {},
+        )
+
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else f"NOT CONVERGED ({self.message})"
+        return f"<{type(self).__name__}: log-likelihood {self.loglik:.4f}, {state}>"
+
+    def _with_data(self, purpose: str) -> FitProblem:
+        if self._problem is None:
+            raise ValueError(f"{purpose} needs the training data, which this fit does not hold")
+        return self._problem
+
+    def _training_model(self, purpose: str) -> PreparedModel:
+        return self._with_data(purpose).model.in_memory(purpose)
+
+    @cached_property
+    def _known(self) -> KnownParameters:
+        return KnownParameters(plain_coefficients(self._result.space), self._result.vector)
+
+    @cached_property
+    def _inputs(self) -> PredictionInput:
+        if not self._encoders:
+            return PredictionInput(self._result, self._known)
+        from .frames.inputs import FrameInput  # This loads pandas, which arrays do not need.
+
+        return FrameInput(self._result, self._known, self._encoders)
+
+    @property
+    def estimates(self) -> dict[str, float]:
+        """Every parameter by name."""
+        return self._result.by_name(self._result.estimates)
+
+    @property
+    def se(self) -> dict[str, float]:
+        """Their standard errors: 0 if held fixed, and NaN on the boundary or if undetermined."""
+        return self._result.by_name(self._result.errors)
+
+    @property
+    @one_blas_thread()
+    def cov(self) -> Floats:
+        """The covariance of all the estimates, in the order of `names`."""
+        root = self._result.estimates_root[list(self._result.reported.values())]
+        return root @ root.T
+
+    @property
+    def coef(self) -> dict[str, float]:
+        """The fixed effects by name."""
+        space = self._result.space
+        own = {name for outcome in space.by_outcome for name in space.names_in(outcome, MEAN)}
+        return {name: value for name, value in self.estimates.items() if name in own}
+
+    @property
+    def params(self) -> Parameters:
+        """The estimates, as a `Model` takes them."""
+        return parameters_of(self._result.space, self._result.vector)
+
+    @property
+    def effect_names(self) -> tuple[str, ...]:
+        """The names of the random effects, in the order of `random_cov`."""
+        return self._result.space.spec.effects
+
+    @property
+    def random_cov(self) -> Floats:
+        """The covariance of the random effects."""
+        return np.asarray(self.params.cov)
+
+    @property
+    def random_sd(self) -> Floats:
+        """Their standard deviations."""
+        return np.sqrt(self.random_cov.diagonal())
+
+    @property
+    def submodels(self) -> dict[str, SubmodelFit]:
+        """Each outcome's estimates. A lone outcome has the empty name."""
+        return {name: submodel_fit(self._result, name) for name in self._result.space.spec.outcomes}
+
+    def _lone(self, attribute: str) -> SubmodelFit:
+        (name, first), *others = self.submodels.items()
+        if others:
+            raise AttributeError(f"each outcome has its own; use submodels[{name!r}].{attribute}")
+        return first
+
+    @property
+    def dispersion(self) -> float | None:
+        """The family's own parameter, such as sigma; the first, if it has several."""
+        return self._lone("dispersion").dispersion
+
+    @property
+    def thresholds(self) -> tuple[float, ...]:
+        """The thresholds of an ordinal outcome."""
+        return self._lone("thresholds").thresholds
+
+    @property
+    def zero_coef(self) -> dict[str, float]:
+        """The coefficients of the logit of the zero probability."""
+        return self._lone("zero_coef").zero_coef
+
+    @cached_property
+    def loglik_error(self) -> float:
+        """The estimated quadrature error of `loglik`.
+
+        At an integer order it is measured against the automatic rule, on first use.
+        """
+        result, error = self._result, self._result.error
+        if error is None:
+            error = self._with_data("the error").error_of(result.vector, self.loglik)
+        return error + result.time_error
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows were used, in all outcomes."""
+        return sum(self._result.rows)
+
+    @property
+    def n_dropped(self) -> int:
+        """How many rows were left out for a missing value."""
+        return sum(each.dropped for each in self._encoders.values())
+
+    @property
+    def n_clusters(self) -> int:
+        """How many independent clusters the rows form."""
+        return self._result.clusters[0]
+
+    @property
+    def n_parameters(self) -> int:
+        """How many parameters were estimated."""
+        return self._result.fixed.count
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion."""
+        self._result.require_likelihood("AIC")
+        return 2 * (self.n_parameters - self.loglik)
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian information criterion, with the number of rows as the sample size."""
+        self._result.require_likelihood("BIC")
+        return float(np.log(self._result.sample_size) * self.n_parameters - 2 * self.loglik)
+
+    def levels(self, submodel: str | None = None) -> tuple[Any, ...] | None:
+        """Return the labels of an ordinal response in order, or those of failure and success."""
+        encoder = self._encoders.get(self._inputs.name(submodel))
+        return None if encoder is None else encoder.response_levels
+
+    def confint(
+        self, names: str | Sequence[str] | None = None, *, level: float = 0.95, method: str = "wald"
+    ) -> dict[str, tuple[float, float]]:
+        """Return confidence intervals by name; "var[time]" gives that of a variance.
+
+        Parameters
+        ----------
+        names : str or sequence of str, optional
+            All the parameters by default.
+        level : float
+        method : {"wald", "profile"}
+            Wald intervals are symmetric in the log of an SD or dispersion and in atanh of a
+            correlation; with no standard error they are the whole range. Profile intervals refit
+            the model, and are the better ones for SDs and correlations.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If a profile leads to a higher maximum. The intervals are then about that one.
+        """
+        return self._with_intervals(names, level, method)[1]
+
+    @one_blas_thread()
+    def _with_intervals(
+        self, names: str | Sequence[str] | None, level: float, method: str
+    ) -> tuple["Fit", Intervals]:
+        """Return the intervals, and the fit that they are about."""
+        result, problem = self._result, None
+        if one_of("method", method, ("wald", "profile")) == "profile":
+            result.require_likelihood("a profile")
+            if not self.converged or result.standard_errors == "sandwich":
+                raise ValueError("a profile needs a converged fit, and has no sandwich form")
+            problem = self._with_data("a profile")
+        asked = self.names if names is None else [names] if isinstance(names, str) else names
+        try:
+            return self, confidence_intervals(result, asked, level, problem)
+        except HigherPoint as found:
+            higher = self._refit(result.held, found.vector)
+        if not (higher.converged and higher.loglik > self.loglik):
+            raise RuntimeError(
+                "a profile rose above this fit, which is only a local maximum, and led to no "
+                f"proper one: {higher.message}"
+            )
+        start = {name: value for name, value in higher.estimates.items() if not np.isnan(value)}
+        warn(
+            f"a profile led to a higher maximum, {higher.loglik:.4f} for {self.loglik:.4f}, and "
+            f"the results here are of that one. To make it the fit, pass start={start}",
+            ConvergenceWarning,
+        )
+        return higher._with_intervals(names, level, method)
+
+    def table(self, *, level: float = 0.95, method: str = "wald") -> "pd.DataFrame":
+        """Return every parameter with its standard error, Wald test and interval."""
+        import pandas as pd
+
+        fit, intervals = self._with_intervals(None, level, method)
+        return pd.DataFrame(
+            table_columns(fit._result, intervals), pd.Index(self.names, name="parameter")
+        )
+
+    def summary(self, *, level: float = 0.95, method: str = "wald") -> Summary:
+        """Return a report that prints as text, and shows as tables in a notebook."""
+        fit, intervals = self._with_intervals(None, level, method)
+        criteria = None if fit._result.weighting == "sampling" else (fit.aic, fit.bic)
+        notes, columns = (
+            {name: each.notes for name, each in self._encoders.items()},
+            table_columns(fit._result, intervals),
+        )
+        return summarise(fit._result, notes, columns, fit.loglik_error, criteria, level, method)
+
+    def posterior(self) -> Posterior:
+        """Return the mode, mean and covariance of each cluster's effects, as arrays."""
+        purpose, accuracy = "finding the clusters' effects", check_options("auto", True, None)
+        workers = self._with_data(purpose).options.workers
+        return posterior_at(self._training_model(purpose), self._result.vector, accuracy, workers)
+
+    def random_effects(self, level: str = "outer") -> "pd.DataFrame":
+        """Return each cluster's effects by id, with columns ("mean" | "mode" | "sd", effect).
+
+        With nested levels, `level` may be "inner", whose ids are pairs.
+        """
+        import pandas as pd
+
+        by_name = dict(
+            zip(GROUPING_NAMES, self._result.space.spec.effects_by_grouping, strict=False)
+        )
+        names = [self.effect_names[k] for k in by_name[one_of("level", level, by_name)]]
+        found: Any = self.posterior()
+        if level == "outer":
+            index = pd.Index(found.groups, tupleize_cols=False)
+        else:
+            found, index = found.inner, pd.MultiIndex.from_tuples(found.inner.groups)
+        columns = pd.MultiIndex.from_product([["mean", "mode", "sd"], names])
+        return pd.DataFrame(np.hstack([found.mean, found.mode, found.sd]), index, columns)
+
+    def _refit(self, fixed: Mapping[str, float], start: Floats) -> "Fit":
+        own = self._with_data("fitting again")
+        found = estimate(
+            own.model, own.options, start, fixed, progress=False, aliased=self._result.aliased
+        )
+        return Fit(*found, self._encoders)
+
+    def sensitivity(self, values: Mapping[str, ArrayLike]) -> Sensitivity:
+        """Fit again with some parameters held at each of a range of values.
+
+        Parameters
+        ----------
+        values : dict
+            From parameter names to sequences of one length, such as
+            ``{"event.alpha": [0, 0.5, 1]}``. A single number is held throughout.
+        """
+        result, tried, fits = self._result, settings_to_try(values), []
+        for name in values:
+            result.find(name, "values")
+        for held in tried:
+            result.space.checked(held, "values")
+        for held in tried:
+            fits.append(self._refit({**result.held, **held}, result.vector))
+            warn_if_failed(fits[-1]._result)
+        return Sensitivity(tuple(tried), tuple(fits), self)
+
+    def predict(
+        self,
+        new: Any,
+        history: Any = None,
+        *,
+        submodel: str | None = None,
+        kind: str | None = None,
+        time: str | None = None,
+        effects: str = "integrate",
+        workers: int | None = None,
+    ) -> Floats:
+        """Predict one value for each new row, in order, averaging over the effects.
+
+        Parameters
+        ----------
+        new : data frame or Rows
+        history : data frame, Rows, or dict of those by submodel, optional
+            Each cluster's effects are conditioned on its rows here, and on nothing else. Without
+            any, the result is the population average.
+        submodel : str, optional
+            Of a joint fit; by default the one with the random term.
+        kind : {"mean", "link", "probabilities", "survival"}, optional
+            By default the mean; a row of category probabilities for an ordinal outcome; and for a
+            survival outcome the probability of no event by the row's time. For a bernoulli outcome
+            "survival" is that of no 1 in the row or in its cluster's earlier new rows.
+        time : str, optional
+            The column that orders those rows; by default the submodel's `time`.
+        effects : {"integrate", "zero"}
+            "zero" is the prediction for effects of 0, which is not the average cluster's.
+        workers : int, optional
+        """
+        zero = one_of("effects", effects, ("integrate", "zero")) == "zero"
+        if zero and history is not None:
+            raise ValueError("with effects='zero' a history would change nothing; leave one out")
+        known, threads = self._known, worker_count(workers)
+
+        def predicted(target: PredictionTarget) -> Any:
+            if not zero:
+                return target.integrated(known, threads)
+            return target.given(known, np.zeros((1, target.batch.count, len(self.effect_names))))[0]
+
+        return self._inputs.request(new, history, submodel, kind, time).apply(predicted)
+
+    def fitted(self, *, submodel: str | None = None, kind: str | None = None) -> Floats:
+        """Predict each training row given all of its cluster's rows, in the order given.
+
+        A row that was dropped for a missing value gets NaN.
+        """
+        workers, name = self._with_data("fitted").options.workers, self._inputs.name(submodel)
+        if (kind := self._inputs.kind(name, kind)) == "survival":
+            raise ValueError("survival has no fitted values; use predict with a history")
+        batch = training_batch(self._training_model("fitted"), name)
+        target = self._inputs.targets[name][kind](batch, batch.new[0])
+        return self._inputs.in_place(name, target.integrated(self._known, workers))
+
+    def residuals(self, *, submodel: str | None = None, draws: int = 250, rng: Any = 0) -> Floats:
+        """Return quantile residuals of the training rows: independent and uniform on (0, 1).
+
+        Each is the rank of a response among `draws` simulated ones, with ties broken at random.
+        They are simulated at one draw of each cluster's effects from its posterior. With new
+        effects, informative dropout would skew the residuals even of a correct model.
+        """
+        workers, name = self._with_data("residuals").options.workers, self._inputs.name(submodel)
+        if self._inputs.spec.outcomes[name].family.has_event_times:
+            raise ValueError("quantile residuals are not defined for censored times")
+        draws, source = whole_number("draws", draws, _MOST_DRAWS), generator(rng)
+        batch = training_batch(self._training_model("residuals"), name)
+        return self._inputs.in_place(
+            name, quantile_residuals(batch, self._known, draws, source, workers)
+        )
+
+    def predict_interval(
+        self,
+        new: Any,
+        history: Any = None,
+        *,
+        of: str = "estimate",
+        level: float = 0.95,
+        submodel: str | None = None,
+        kind: str | None = None,
+        time: str | None = None,
+        draws: int = 4000,
+        rng: Any = 0,
+        workers: int | None = None,
+    ) -> Interval:
+        """Predict with an interval. The other arguments are those of `predict`.
+
+        Parameters
+        ----------
+        of : {"estimate", "cluster", "response"}
+            "estimate" is a confidence interval for the prediction, from the uncertainty of the
+            parameters. "cluster" covers the cluster's own value, and "response" a new observation;
+            these two take the parameters as known, and are quantiles of `draws` simulations.
+        level : float
+        draws : int
+        rng : Generator or seed
+        """
+        tail, known, threads = tail_of(level), self._known, worker_count(workers)
+        draws, source = whole_number("draws", draws, _MOST_DRAWS), generator(rng)
+        responses = one_of("of", of, ("estimate", "cluster", "response")) == "response"
+        if responses and self._inputs.kind(self._inputs.asked_about(new, submodel), kind) != "mean":
+            raise ValueError("of='response' needs kind='mean'; simulate draws any response")
+        request = self._inputs.request(new, history, submodel, kind, time, trials=responses)
+
+        def simulated(asked: PredictionTarget) -> Floats:
+            drawn = ResponseDraws(asked.batch, asked.batch.new[0], source) if responses else asked
+            fields = simulated_interval(asked, drawn, known, draws, tail, source, threads)
+            trials = asked.batch.new[0].data.trials
+            if responses and trials is not None:  # The response is a count, and so is its mean.
+                fields[:, 0] *= trials
+            return fields
+
+        if of == "estimate":
+            delta = DeltaMethod(self._result, known)
+            found = request.apply(lambda asked: wald_interval(asked, known, delta, tail, threads))
+        else:
+            found = request.apply(simulated, most_rows=1 + _BLOCK_DRAWS // draws)
+        return Interval(*np.moveaxis(found, -1, 0))
+
+    def contrast(
+        self,
+        new: Any,
+        reference: Any,
+        *,
+        level: float = 0.95,
+        submodel: str | None = None,
+        kind: str | None = None,
+        time: str | None = None,
+        workers: int | None = None,
+    ) -> Contrast:
+        """Return the population-average prediction over `new`, less that over `reference`.
+
+        For an average treatment effect, pass the same rows with the treatment on and off.
+        """
+        tail, threads = tail_of(level), worker_count(workers)
+        delta = DeltaMethod(self._result, self._known)
+
+        def with_slopes(target: PredictionTarget) -> Floats:
+            estimate = target.integrated(self._known, threads)
+            slopes = delta.slopes(lambda moved: target.integrated(moved, threads), estimate)
+            return np.concatenate([estimate[..., None], slopes], axis=-1)
+
+        one, other = (
+            self._inputs.request(rows, None, submodel, kind, time).apply(with_slopes).mean(axis=0)
+            for rows in (new, reference)
+        )
+        return wald_contrast(one - other, tail)
+
+    def loglik_of(
+        self, data: Any, *, tol: float | None = None, workers: int | None = None
+    ) -> Loglik:
+        """Return the log-likelihood of new clusters at the estimates. `data` is like a history."""
+        accuracy, tables = check_options("auto", True, tol), self._inputs.by_outcome(data, "data")
+        batch = self._inputs.gather({}, tables, RequiredColumns())
+        found = batch.integrals(self._known, worker_count(workers), accuracy, posterior=False)
+        ids = batch.groupings[0].labels
+        return Loglik(float(found.values.sum()), float(found.errors.sum()), ids, found)
+
+    def simulate(
+        self,
+        new: Any,
+        history: Any = None,
+        *,
+        rng: Any,
+        draws: int | None = None,
+        workers: int | None = None,
+    ) -> Any:
+        """Draw responses for new rows. Rows with one id share their effects.
+
+        Parameters
+        ----------
+        new : data frame, Rows, or dict of those by submodel
+            For a dict the result is a dict too. A survival outcome gives pairs (time, event),
+            censored at the row's time.
+        history
+            As in `predict`.
+        rng : Generator or seed
+        draws : int, optional
+            With it, the result has a leading axis of that length.
+        workers : int, optional
+        """
+        tables, source = self._inputs.by_outcome(new, "new"), generator(rng)
+        if not tables:
+            raise ValueError("new must be a table of rows, or a dict of those by submodel")
+        count = 1 if draws is None else whole_number("draws", draws, _MOST_DRAWS)
+        drawn = simulate_responses(
+            self._inputs, self._known, tables, history, count, source, worker_count(workers)
+        )
+        results = {
+            name: self._inputs.as_response(name, own if draws else own[0])
+            for name, own in drawn.items()
+        }
+        return results if is_by_outcome(new) else results.popitem()[1]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit as JSON, atomically, for `quadmix.load`. It holds no row and no id."""
+        result = self._result
+        if result.error is None:  # A loaded fit will have no data with which to measure it.
+            result = replace(result, error=self.loglik_error - result.time_error)
+        write_fit(result, self._encoders, path)
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Read a fit that `Fit.save` wrote. Nothing in the file is run as code.
+
+    It has no training data, so it predicts and summarises, but cannot refit or profile.
+    """
+
+    def make_fit(result: FitResult, encoders: Any) -> Fit:
+        fit = Fit(result, None, encoders)
+        fit.summary()  # This touches every part of the result, and so finds any damage now.
+        return fit
+
+    return read_fit(path, make_fit)
+
+
+def compare(first: Fit, second: Fit) -> Comparison:
+    """Test a model against a larger one that contains it, in either order.
+
+    Both must have converged, be accurate to 0.01, and be fitted to the same rows.
+    """
+    if not (isinstance(first, Fit) and isinstance(second, Fit)):
+        raise TypeError("compare takes two fits")
+    small, large = fits = sorted((first, second), key=lambda fit: fit.n_parameters)
+    for fit in fits:
+        require_comparable(fit._result, fit.loglik_error)
+    models = (fit._training_model("a comparison") for fit in fits)
+    return likelihood_ratio_test(
+        small._result, large._result, models, small.loglik_error + large.loglik_error
+    )

@@ -1,0 +1,34 @@
+"""This package holds the backends. They alone know how the effects are integrated out."""
+
+from collections.abc import Sequence
+
+from ..._checks import Floats
+from ..._core.records import RowBlock
+from ...data.clusters import Grouping
+from .base import LocalBackend
+from .clustered import ClusteredBackend
+from .nested import NestedBackend
+from .passes import EngineData, Queries
+
+
+def require_supported_groupings(names: Sequence[str]) -> None:
+    """Refuse nested groupings that no backend can integrate."""
+    if len(names) > 2:
+        raise ValueError(
+            f"There are {len(names)} grouping levels ({', '.join(names)}), and the limit is two. "
+            "Make the outermost a fixed effect if it has few values."
+        )
+
+
+def choose_backend(
+    blocks: Sequence[RowBlock],
+    groupings: Sequence[Grouping],
+    effects_by_grouping: Sequence[Sequence[int]],
+    weights: Floats | None = None,
+    queries: Queries | None = None,
+) -> LocalBackend:
+    """Return the backend for rows that are sorted by the last of these groupings."""
+    if (offsets := groupings[0].offsets) is None:
+        return ClusteredBackend(EngineData(blocks, weights, queries))
+    inner = ClusteredBackend(EngineData(blocks, None, queries))
+    return NestedBackend(inner, offsets, len(effects_by_grouping[0]), weights)

@@ -1,0 +1,121 @@
+"""This module defines what a backend must do, and the records that it returns.
+
+A backend works with the engine's `coefficients`, an array (design columns, 1 + effects) that has
+each column's coefficient on 1 and on each entry of a standard normal u.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._checks import Floats
+from ..._core.small_arrays import weighted_sum
+from ...quadrature.integrals import Integrals
+from ...quadrature.mixing import MixingComponent
+from .accuracy import Accuracy, AccuracyPlan, plan_accuracy
+
+
+class DerivativeRequest(NamedTuple):
+    """A DerivativeRequest asks for derivatives in the `wanted` ones of the coefficients."""
+
+    accuracy: Accuracy
+    coefficients: Floats
+    wanted: NDArray[np.void]
+    workers: int
+    information: bool
+    scores: bool
+
+
+class CoefficientDerivatives(NamedTuple):
+    """CoefficientDerivatives answer such a request. All but `scores` include the clusters' weights.
+
+    A later request at nearby coefficients is faster if it is given the `warm_start`.
+    """
+
+    integrals: Integrals
+    gradient: Floats
+    information: Floats | None
+    scores: Floats | None
+    warm_start: Any
+
+
+class WorkingModel(NamedTuple):
+    """A WorkingModel takes each row's log density as a quadratic in eta, about the modes.
+
+    With w the working weights, `scores` has the slope in each design column's coefficient, and
+    `products` has the sums of w times two columns; both include the clusters' weights. `by_cluster`
+    has the same for the column of each effect, as an array (effects, columns and then the score,
+    finest clusters). `modes` has the u of every grouping, for each of those clusters.
+    """
+
+    scores: Floats
+    products: Floats
+    by_cluster: Floats
+    modes: Floats
+
+
+class Backend(ABC):
+    """A Backend integrates the effects out of a model's rows. This part is all that a fit needs."""
+
+    is_exact: bool  # The log densities are quadratic in the effects, so no rule has any error.
+    difference_step: float  # Differences of its gradient take this step in the linear predictors.
+    weights: Floats | None = None  # There is one for each independent cluster.
+
+    @abstractmethod
+    def derivatives(self, request: DerivativeRequest, warm_start: Any) -> CoefficientDerivatives:
+        """Return the log-likelihood of each independent cluster, with the derivatives asked for."""
+
+    def total(self, by_cluster: Floats) -> float:
+        return weighted_sum(np.ascontiguousarray(by_cluster, dtype=np.float64), self.weights)
+
+    def plan(self, order: int | None, tol: float, effects: int) -> AccuracyPlan:
+        return plan_accuracy(order, tol, effects, self.is_exact)
+
+
+class LocalBackend(Backend):
+    """A LocalBackend has its rows in this process, and so can also give results by cluster."""
+
+    @abstractmethod
+    def integrate(
+        self,
+        component: MixingComponent,
+        accuracy: Accuracy,
+        coefficients: Floats,
+        workers: int,
+        posterior: bool = False,
+    ) -> Integrals:
+        """Return each cluster's log-likelihood, and on request its posterior for the effects."""
+
+    @abstractmethod
+    def expect(
+        self, accuracy: Accuracy, coefficients: Floats, workers: int
+    ) -> tuple[Integrals, Floats]:
+        """Return the integrals, and the posterior mean of the likelihood of each query."""
+
+    @abstractmethod
+    def sample_effects(
+        self,
+        accuracy: Accuracy,
+        coefficients: Floats,
+        posterior: Integrals,
+        draws: int,
+        rng: np.random.Generator,
+        workers: int,
+    ) -> Floats:
+        """Return posterior draws of u, as an array (draws, finest clusters, effects).
+
+        `posterior` has the moments of u, as `integrate` gives them.
+        """
+
+    @abstractmethod
+    def working_model(
+        self, coefficients: Floats, effect_columns: Floats, workers: int, warm_start: Any
+    ) -> WorkingModel:
+        """Each row of `effect_columns` combines the design columns into that of one effect."""
+
+    @abstractmethod
+    def with_designs(self, designs: Sequence[Floats | None]) -> "LocalBackend":
+        """Return the backend with other design columns for the outcomes that are not None."""

@@ -1,0 +1,97 @@
+"""This module integrates over the outer effects of two nested groupings.
+
+Given the outer effects v, the inner clusters are independent, and v only shifts their offsets. So
+the integrand over v is one pass of the engine, and the engine's rules integrate it like any other.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..._checks import Floats, Integers
+from ..._core import engine
+from ...quadrature.batches import BatchIntegrator, FinalGridCallback, IntegrandHints
+from ...quadrature.integrals import Integrals, Status
+from ...quadrature.schemes import normal_scheme
+from .accuracy import Accuracy
+from .passes import EngineData, ShiftedPasses
+
+DIFFERENCE_STEP = 1e-2  # A step this wide keeps the inner integrals' noise out of the curvature.
+_INNER_SHARE = 0.2  # The inner integrals get this share of the tolerance.
+
+
+class OuterIntegral(ShiftedPasses):
+    """An OuterIntegral is one evaluation of the outer integrals, and adds up the inner errors.
+
+    The first `outer` columns of the coefficients after the constant are those on the outer effects.
+    """
+
+    def __init__(
+        self,
+        data: EngineData,
+        offsets: Integers,
+        accuracy: Accuracy,
+        coefficients: Floats,
+        outer: int,
+        workers: int,
+    ) -> None:
+        inner = np.delete(coefficients, slice(1, 1 + outer), axis=1)
+        super().__init__(data, offsets, inner, coefficients[:, 1 : 1 + outer])
+        self.workers, self.outer_effects, self.inner_effects = workers, outer, inner.shape[1] - 1
+        self.clusters = len(offsets) - 1
+        self.accuracy = self.inner_accuracy = accuracy
+        self.tol = accuracy.tol if accuracy.order is None else None
+        if self.tol is not None:
+            # The inner errors add up, and must not be mistaken for changes between outer rules.
+            self.accuracy = replace(accuracy, tol=(1 - _INNER_SHARE) * self.tol)
+            share = max(_INNER_SHARE * self.tol / int(np.diff(offsets).max()), 1e-13)
+            self.inner_accuracy = replace(accuracy, tol=share)
+        elif accuracy.mode_tolerance is None:
+            self.inner_accuracy = replace(accuracy, mode_tolerance=1e-10)
+        exact_order = 1 if data.compiled.quadratic else None
+        self.scheme = normal_scheme(self.inner_accuracy, self.inner_effects, exact_order)
+        self.highest = np.full(self.clusters, -np.inf)
+        self.inner_errors = np.zeros(self.clusters)
+        self.inner_statuses = np.zeros(self.clusters, dtype=np.int8)
+
+    def integrand(self, points: Floats, owners: Integers) -> Floats:
+        values = np.empty(len(owners))
+        for part in self.parts(owners):
+            run, edges = self.at(self.scheme, points[part], owners[part])
+            found = run.run(self.workers)
+            values[part] = np.add.reduceat(found.values, edges[:-1])
+            # An inner error counts by how much of the integral its point can hold.
+            heights, own = values[part] - (points[part] ** 2).sum(axis=1) / 2, owners[part]
+            np.maximum.at(self.highest, own, heights)
+            shares = np.exp(heights - self.highest[own])
+            errors = np.where(shares > 0, shares * np.add.reduceat(found.errors, edges[:-1]), 0)
+            statuses = np.maximum.reduceat(found.statuses, edges[:-1]) * (shares > 1e-6)
+            np.maximum.at(self.inner_errors, own, errors)
+            np.maximum.at(self.inner_statuses, own, statuses)
+        return values
+
+    def inner_posterior(self, points: Floats, owners: Integers) -> tuple[Integrals, Integers]:
+        """Return the inner clusters' posteriors given each point, and where each point's begin."""
+        run, edges = self.at(self.scheme, points, owners, modes=True)
+        return run.posterior(self.workers), edges
+
+    def integrate(
+        self,
+        final_grid: engine.FinalGrid = engine.FinalGrid.NO_GRID,
+        callback: FinalGridCallback | None = None,
+        query_slope: float = 0.0,
+    ) -> BatchIntegrator:
+        concave, effects = self.data.compiled.log_concave, self.outer_effects
+        hints = IntegrandHints(final_grid, concave, query_slope, DIFFERENCE_STEP)
+        scheme = normal_scheme(self.accuracy, effects)
+        done = BatchIntegrator(self.integrand, self.clusters, effects, scheme, hints, callback).run(
+            1
+        )
+        results, statuses = done.results, self.inner_statuses
+        results.errors[:] += self.inner_errors
+        if self.tol is not None:  # An inner miss matters only if the total misses too.
+            within = results.errors <= self.tol
+            statuses[within & (statuses <= Status.ROUNDING)] = Status.CONVERGED
+            statuses[~within & (statuses == Status.CONVERGED)] = Status.ROUNDING
+        results.statuses[:] = np.maximum(results.statuses, statuses)
+        return done

@@ -1,0 +1,224 @@
+"""This module runs the engine over rows, on one thread or several."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._checks import Floats, Integers, aligned, read_only
+from ..._core import engine
+from ..._core.records import CHUNK, PADDING, RowBlock
+from ..._threads import share
+from ...quadrature.integrals import Integrals
+from ...quadrature.schemes import QuadratureOptions
+from .base import WorkingModel
+
+MODES_ONLY = QuadratureOptions(1, True, None, mode_tolerance=1e-2)
+_LEAST_SHARED_WORK = 2e6  # This many rows times nodes take about half a millisecond.
+_ROW_OVERHEAD = 100  # A row costs as much as this many nodes, besides its own.
+_CLUSTER_OVERHEAD = 8  # A cluster costs as much as this many rows, besides its own.
+_MOST_CHUNK_SUMS = 2**23  # The chunks of one pass have room for this many sums in all.
+_MOST_INTEGRALS = 2**20  # A shifted pass has at most about this many.
+_ONE_CLUSTER = read_only(np.array([(0, 1, 0, 0)], dtype=CHUNK))
+
+
+def row_block(
+    kernel: str,
+    row_offsets: Integers,
+    y: Any,
+    denominators: Floats | None,
+    multipliers: Floats | None,
+    slots: Sequence[Sequence[Any]],
+    order: Integers | None = None,
+) -> RowBlock:
+    """Copy rows into padded arrays, in `order`. `slots` has the columns of each kernel argument."""
+    columns = [*slots[0], *slots[1], *slots[2]]
+    arrays = [each for each in (y, denominators, multipliers, *columns) if each is not None]
+    table = np.empty((len(arrays), row_offsets[-1] + PADDING))
+    table[:, -PADDING:] = 0
+    for k, source in enumerate(arrays):
+        table[k, :-PADDING] = source if order is None else source[order]
+    first, with_extra = len(arrays) - len(columns), len(columns) - len(slots[2])
+    return RowBlock(
+        kernel,
+        table[0],
+        table[first:],
+        (0, len(slots[0]), with_extra, len(columns)),
+        row_offsets,
+        None if denominators is None else table[1],
+        None if multipliers is None else table[first - 1],
+    )
+
+
+def mirrored(upper: Floats) -> Floats:
+    """Return symmetric matrices from their upper triangles."""
+    indices = np.arange(upper.shape[-1])
+    return np.where(indices[:, None] <= indices, upper, upper.swapaxes(-1, -2))
+
+
+class Queries(NamedTuple):
+    """Queries are sets of rows whose likelihood is to be averaged over a cluster's posterior."""
+
+    block: RowBlock
+    offsets: Integers  # The queries of each cluster begin here.
+    row_offsets: Integers  # The rows of each query begin here.
+
+
+class EngineData:
+    """An EngineData holds the blocks of some clusters, and cuts them into chunks for threads."""
+
+    def __init__(
+        self, blocks: Sequence[RowBlock], weights: Floats | None, queries: Queries | None
+    ) -> None:
+        self.blocks, self.weights, self.queries = blocks, weights, queries
+        self.compiled = engine.ClusteredRows(blocks, queries and queries.block)
+        loaded = blocks if queries is None else [*blocks, queries.block]
+        self._offsets = [block.row_offsets for block in loaded]
+        self.clusters = len(self._offsets[0]) - 1
+        self.rows = sum([int(offsets[-1]) for offsets in self._offsets])
+        self.chunks = self._cut_chunks(256)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.blocks, self.weights, self.queries)
+
+    def _cut_chunks(self, most: int) -> NDArray[np.void]:
+        """Return ranges of clusters of like cost. They depend on the data alone, as the sums do."""
+        if self.clusters == 1:
+            return _ONE_CLUSTER
+        count = min(max(self.clusters // 32, 16), self.clusters, most)
+        cost = sum(self._offsets, _CLUSTER_OVERHEAD * np.arange(self.clusters + 1))
+        # A chunk may be empty, beside a giant cluster.
+        edges = np.searchsorted(cost, np.arange(count + 1) * cost[-1] // count)
+        chunks = np.zeros(count, dtype=CHUNK)
+        chunks["first_cluster"], chunks["end_cluster"] = edges[:-1], edges[1:]
+        return chunks
+
+    def chunks_for(self, size: int) -> NDArray[np.void]:
+        """Return so few chunks that each can have its own square matrix of this size."""
+        if len(self.chunks) * size**2 <= _MOST_CHUNK_SUMS:
+            return self.chunks
+        return self._cut_chunks(max(_MOST_CHUNK_SUMS // size**2, 2))
+
+
+def _unpickled(blocks: list[RowBlock], weights: Any, queries: Queries | None) -> EngineData:
+    """The arrays may be unaligned views of a message from another Dask worker."""
+
+    def fixed(value: Any) -> Any:
+        return aligned(value) if isinstance(value, np.ndarray) else value
+
+    return EngineData([RowBlock(*map(fixed, block)) for block in blocks], fixed(weights), queries)
+
+
+class EnginePass:
+    """An EnginePass runs the engine once over chunks, which may each have their own coefficients.
+
+    It makes `count` integrals. The searches for their modes start from `modes`, and write there.
+    """
+
+    def __init__(
+        self,
+        data: EngineData,
+        scheme: engine.QuadratureScheme,
+        coefficients: Floats,
+        chunks: NDArray[np.void],
+        count: int,
+        modes: Floats | None = None,
+    ) -> None:
+        self.data, self.chunks, self.cost = data, len(chunks), scheme.typical_nodes + _ROW_OVERHEAD
+        own = self.found = Integrals(np.empty(count), np.empty(count), np.empty(count, "i1"), modes)
+        coefficients = np.require(coefficients, np.float64, ["C", "A"])  # Dask may not align them.
+        self.job = engine.ClusterIntegration(
+            data.compiled, scheme, coefficients, chunks, own.values, own.errors, own.statuses, modes
+        )
+
+    def run(self, workers: int) -> Integrals:
+        rows = len(self.found.values) * (self.data.rows / self.data.clusters + _CLUSTER_OVERHEAD)
+        threads = min(workers, self.chunks) if rows * self.cost > _LEAST_SHARED_WORK else 1
+        share(self.job.run, self.job.stop, threads)
+        return self.found
+
+    def posterior(self, workers: int) -> Integrals:
+        found, shape = self.found, np.shape(self.found.modes)  # type: ignore[arg-type]
+        found.means, found.covariances = np.empty(shape), np.empty((*shape, shape[1]))
+        self.job.request_posterior(found.means, found.covariances)
+        return self.run(workers)
+
+    def expect(self, count: int, workers: int) -> tuple[Integrals, Floats]:
+        expectations, queries = np.empty(count), self.data.queries
+        assert queries is not None
+        self.job.request_expectations(queries.offsets, queries.row_offsets, expectations)
+        return self.run(workers), expectations
+
+    def derivatives(
+        self, wanted: NDArray[np.void], information: bool, workers: int, scores: Any = None
+    ) -> tuple[Integrals, Floats, Any]:
+        """Return also each chunk's gradient, and on request the upper half of its information."""
+        gradients = np.zeros((self.chunks, len(wanted)))
+        uppers = np.zeros((self.chunks, len(wanted), len(wanted))) if information else None
+        self.job.request_derivatives(wanted, self.data.weights, gradients, uppers, scores)
+        self.cost *= 3
+        return self.run(workers), gradients, uppers
+
+    def working_model(
+        self, effect_columns: Floats, workers: int, chunk_weights: Floats | None = None
+    ) -> WorkingModel:
+        modes, (effects, columns) = self.found.modes, effect_columns.shape
+        assert modes is not None
+        sums = np.zeros((self.chunks, columns)), np.zeros((self.chunks, columns, columns))
+        own = np.zeros((effects, len(modes))), np.zeros((effects, columns, len(modes)))
+        effect_columns = np.require(effect_columns, np.float64, ["C", "A"])
+        self.job.request_working_model(effect_columns, self.data.weights, *sums, *own)
+        self.run(workers)
+        scores, products = (
+            each.sum(axis=0) if chunk_weights is None else np.tensordot(chunk_weights, each, 1)
+            for each in sums
+        )
+        by_cluster = np.concatenate([own[1], own[0][:, None]], axis=1)
+        return WorkingModel(scores, mirrored(products), by_cluster, modes)
+
+
+class ShiftedPasses:
+    """ShiftedPasses evaluate ranges of clusters at given values of some of their effects.
+
+    An owner has the clusters from its entry of `offsets`. `shifts` are the coefficients on the
+    given effects, and `coefficients` are those on 1 and on the effects still to be integrated.
+    """
+
+    def __init__(
+        self, data: EngineData, offsets: Integers, coefficients: Floats, shifts: Floats
+    ) -> None:
+        self.data, self.offsets, self.coefficients, self.shifts = (
+            data,
+            offsets,
+            coefficients,
+            shifts,
+        )
+
+    def parts(self, owners: Integers, sums: int = 0) -> Iterator[slice]:
+        """Yield slices of the points whose passes fit in a bounded memory."""
+        counts = self.offsets[owners + 1] - self.offsets[owners]
+        if (queries := self.data.queries) is not None:
+            counts += np.diff(queries.offsets[self.offsets])[owners]
+        loads = np.cumsum(
+            counts / _MOST_INTEGRALS + (sums + self.coefficients.size) / _MOST_CHUNK_SUMS
+        )
+        edges = np.unique(np.searchsorted(loads, np.arange(loads[-1] + 1), side="right"))
+        return map(slice, edges[:-1], edges[1:])
+
+    def at(
+        self, scheme: engine.QuadratureScheme, points: Floats, owners: Integers, modes: bool = False
+    ) -> tuple[EnginePass, Integers]:
+        """Return a pass with one chunk for each point, and where each chunk's results begin."""
+        chunks = np.zeros(len(owners), dtype=CHUNK)
+        first, end = self.offsets[owners], self.offsets[owners + 1]
+        edges = np.concatenate([[0], (end - first).cumsum()])
+        chunks["first_cluster"], chunks["end_cluster"] = first, end
+        chunks["result_shift"] = edges[:-1] - first
+        if (queries := self.data.queries) is not None:
+            first, end = queries.offsets[first], queries.offsets[end]
+            chunks["query_shift"] = (end - first).cumsum() - end
+        coefficients = np.repeat(self.coefficients[None], len(owners), axis=0)
+        coefficients[:, :, 0] += points @ self.shifts.T
+        starts = np.zeros((edges[-1], coefficients.shape[2] - 1)) if modes else None
+        return EnginePass(self.data, scheme, coefficients, chunks, edges[-1], starts), edges

@@ -1,0 +1,158 @@
+"""This module lays one outcome's rows out as the design columns that the engine takes."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._checks import Floats, Integers
+from .._core.records import PADDING
+from ..data.clusters import CodedIds, find_finest_clusters, offsets_of, sorting_order
+from ..data.rows import MEAN, OutcomeData, Predictor
+from ..spec.associations import ColumnKey
+from ..spec.model import OutcomeSpec
+from .backends.passes import row_block
+
+# In a ColumnKey this marks a family's own column. The part names its coefficient, or is "" for 1.
+FAMILY = ""
+
+
+class ColumnLayout(NamedTuple):
+    """A ColumnLayout says where an outcome's design columns are.
+
+    `offsets` are where the columns of each of the kernel's three slots begin. In each slot those
+    in `estimated` come first; the rest have the coefficient 1.
+    """
+
+    indices: dict[ColumnKey, list[int]]
+    offsets: tuple[int, ...]
+    estimated: tuple[range, ...] = ()
+
+    def of(self, predictor: str, part: str = "x") -> list[int]:
+        return self.indices.get((predictor, part), [])
+
+
+class PreparedOutcome:
+    """A PreparedOutcome holds a copy of one outcome's rows, sorted by cluster, for the engine.
+
+    `clusters` are those of the rows as given. The `block` has several rows for each event time.
+    `identities` may say what the columns of z and then x are made of. They then decide which are
+    equal, so that all the partitions of one table have one layout, whatever their rows.
+    """
+
+    def __init__(
+        self, spec: OutcomeSpec, data: OutcomeData, identities: Sequence[Hashable] | None = None
+    ) -> None:
+        self.spec, self.clusters = spec, find_finest_clusters(data.groups, len(data))
+        order, offsets, family = self.clusters.order, self.clusters.offsets, spec.family
+        self._event_times: OutcomeData | None = None
+        if data.positions is None and data.current is not None:
+            data = replace(data, positions=np.arange(len(data)))
+        if family.has_event_times and data.exposure is None:
+            data = replace(data, clusters=self.clusters.codes())
+            data = self._event_times = data.take(np.arange(len(data)) if order is None else order)
+        rows, owners = spec.kernel_rows(data)
+        if owners is not None:
+            codes, count = data.clusters[owners], len(offsets) - 1
+            order, offsets = sorting_order(codes, count), offsets_of(codes, count)
+        self.layout, slots = _lay_out(spec, rows, identities)
+        denominators = rows.trials if rows.exposure is None else rows.exposure
+        multipliers = family.multipliers(rows.weights)
+        self.block = row_block(
+            family.kernel, offsets, rows.y, denominators, multipliers, slots, order
+        )
+        # Only these two cannot be read back from the block.
+        others = (rows.weights, rows.time) if owners is None else (None, None)
+        self._weights, self._time = (_sorted(each, order) for each in others)
+
+    @property
+    def design(self) -> Floats:
+        """The design columns of the block, as an array (columns, rows)."""
+        return self.block.design[:, :-PADDING]
+
+    def kernel_rows(self, *, with_predictors: bool = False) -> OutcomeData:
+        """Return the block's rows, read back from it so that the data are not held twice."""
+        block, predictors = self.block, {}
+        for name in {name for name, _ in self.layout.indices} - {FAMILY} if with_predictors else ():
+            x, z, offset = (self.layout.of(name, part) for part in Predictor._fields)
+            parts = self.design[z].T if z else None, self.design[offset[0]] if offset else None
+            predictors[name] = Predictor(self.design[x].T, *parts)
+        rows = OutcomeData(
+            predictors, block.response[:-PADDING], weights=self._weights, time=self._time
+        )
+        if block.denominators is not None:
+            field = "exposure" if self.spec.family.has_event_times else "trials"
+            setattr(rows, field, block.denominators[:-PADDING])
+        return rows
+
+    def given_rows(self, *, with_predictors: bool = True) -> OutcomeData:
+        """Return the rows as they were given, but sorted by cluster."""
+        return self._event_times or self.kernel_rows(with_predictors=with_predictors)
+
+    @property
+    def is_integrated_over_time(self) -> bool:
+        return self._event_times is not None and self.spec.rule_for(self._event_times) is not None
+
+    def with_spec(self, spec: OutcomeSpec) -> "PreparedOutcome":
+        """Return the outcome with its hazard's rows made again, by another rule in time."""
+        data = self.given_rows()
+        return PreparedOutcome(
+            spec, replace(data, groups=(CodedIds(data.clusters, self.clusters.labels),))
+        )
+
+
+def _sorted(values: Floats | None, order: Integers | None) -> Floats | None:
+    return values if values is None else values.copy() if order is None else values[order]
+
+
+def _lay_out(
+    spec: OutcomeSpec, rows: OutcomeData, identities: Sequence[Hashable] | None
+) -> tuple[ColumnLayout, list[list[Any]]]:
+    """Return the layout, and the columns of each slot. Some equal columns are stored only once."""
+    # Each entry has a slot, whether the coefficient is known, the key, and the column.
+    columns: list[tuple[int, bool, ColumnKey, Any]] = []
+    for name in spec.predictors_with_effects:
+        columns += [(0, False, (name, "z"), each) for each in rows.predictors[name].z.T]
+    for name, (x, _, offset) in rows.predictors.items():
+        role = spec.family.predictors.get(name)  # An association's predictor has none.
+        slot = role.slot if role else 0
+        columns += [(slot, False, (name, "x"), each) for each in x.T]
+        if offset is not None:
+            columns.append((slot, role is not None, (name, "offset"), offset))
+    for slot, coefficient, values in spec.family.design_columns(rows):
+        columns.append((slot, coefficient is None, (FAMILY, coefficient or ""), values))
+    columns.sort(key=lambda column: column[:2])
+
+    coming = None if identities is None else iter(identities)
+    indices: dict[ColumnKey, list[int]] = {}
+    slots: list[list[Any]] = [[], [], []]
+    shareable: list[tuple[int, Any, Hashable]] = []
+    estimated = [0, 0, 0]
+    for slot, known, key, values in columns:
+        identity = None if coming is None else next(coming, object())
+        index = new = sum(map(len, slots))
+        # A fit may move the mean of x into the thresholds, but it cannot move that of z.
+        if not (slot or known or (spec.family.has_categories and key == (MEAN, "x"))):
+            equal = (k for k, *other in shareable if _are_equal(values, identity, *other))
+            # Two equal columns of x must stay apart, so that a fit sees that one is aliased.
+            taken = indices.get(key, ()) if key[1] == "x" else ()
+            index = next((k for k in equal if k not in taken), new)
+        if index == new:
+            slots[slot].append(values)
+            estimated[slot] += not known
+            # Any other column that repeats is likely to be an effect's, or else the intercept.
+            if key[1] == "z" or (key == (MEAN, "x") and key not in indices):
+                shareable.append((index, values, identity))
+        indices.setdefault(key, []).append(index)
+    offsets = 0, len(slots[0]), len(slots[0]) + len(slots[1]), sum(map(len, slots))
+    ranges = tuple(
+        range(first, first + count) for first, count in zip(offsets, estimated, strict=False)
+    )
+    return ColumnLayout(indices, offsets, ranges), slots
+
+
+def _are_equal(values: Any, identity: Hashable, other: Any, other_identity: Hashable) -> bool:
+    if identity is not None:
+        return identity == other_identity
+    return bool(values[-1] == other[-1]) and np.array_equal(values, other)

@@ -1,0 +1,110 @@
+"""This module computes the linear predictors of rows at known parameters."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from .._checks import Floats, Integers
+from .._core.records import RowBlock
+from ..data.rows import OutcomeData
+from ..families.base import Values
+from ..likelihood.backends.passes import row_block
+from ..likelihood.coefficients import CoefficientMap
+from ..likelihood.design import ColumnLayout
+from ..spec.associations import ColumnKey
+from ..spec.space import ParameterSpace
+
+
+@dataclass(eq=False, slots=True)
+class LinearRows:
+    """LinearRows have the linear predictor ``eta + slopes . u``, where u is standard normal.
+
+    `denominators` are their trials or exposures, and `values` are all else that the family needs.
+    """
+
+    eta: Floats
+    slopes: Floats
+    denominators: Any
+    values: Values
+
+
+def plain_coefficients(space: ParameterSpace) -> CoefficientMap:
+    """Return the map to the coefficients of all the predictors' columns, with none shared."""
+    layouts = {}
+    for name in space.spec.outcomes:
+        columns = dict.fromkeys((each.key, each.column) for each in space.products(name))
+        indices: dict[ColumnKey, list[int]] = {}
+        for index, (key, _) in enumerate(columns):
+            indices.setdefault(key, []).append(index)
+        layouts[name] = ColumnLayout(indices, (0, len(columns)))
+    return CoefficientMap(space, layouts)
+
+
+class KnownParameters:
+    """KnownParameters are a model's parameters at one flat vector, ready to apply to any rows."""
+
+    def __init__(self, coefficients: CoefficientMap, vector: Floats) -> None:
+        self.coefficients, space = coefficients, coefficients.space
+        self.outcomes, values = space.spec.outcomes, space.values(vector)
+        self.family_values = {name: space.family_values(name, values) for name in self.outcomes}
+        self._by_predictor: dict[str, list[tuple[Any, ...]]] = {name: [] for name in self.outcomes}
+        matrix = coefficients.at(values)
+        for name, layout in coefficients.layouts.items():
+            own, roles = matrix[coefficients.slices[name]], self.outcomes[name].family.predictors
+            for predictor in dict.fromkeys(key for key, _ in layout.indices):
+                x, z, offset = (layout.of(predictor, part) for part in ("x", "z", "offset"))
+                is_extra = predictor in roles and roles[predictor].slot > 0
+                on_z = own[z, 1:] if z else None
+                self._by_predictor[name].append(
+                    (predictor, is_extra, own[x, 0], on_z, own[offset, 0])
+                )
+
+    def linear(self, name: str, rows: OutcomeData) -> LinearRows:
+        """Return the predictors of the kernel's rows of an outcome."""
+        eta: Any = None
+        slopes: Any = None
+        values = self.family_values[name]
+        for predictor, is_extra, on_x, on_z, on_offset in self._by_predictor[name]:
+            x, z, offset = rows.predictors[predictor]
+            part = x.dot(on_x) if offset is None else x.dot(on_x) + on_offset * offset
+            if is_extra:
+                values = {**values, predictor: part}
+            else:
+                eta = part if eta is None else np.add(eta, part, out=eta)
+            if on_z is not None:
+                slopes = z.dot(on_z) if slopes is None else slopes + z.dot(on_z)
+        return LinearRows(eta, slopes, *self.outcomes[name].family.for_rows(rows, eta, values))
+
+    def block(
+        self,
+        name: str,
+        linear: LinearRows,
+        y: Any,
+        offsets: Integers,
+        weights: Floats | None = None,
+    ) -> RowBlock:
+        """Return rows of the outcome's own family, whose design columns are their predictors."""
+        family = self.outcomes[name].family
+        first, second = family.extras(y, linear.values)
+        slots = (
+            [linear.eta, *linear.slopes.T],
+            [first] * (first is not None),
+            [second] * (second is not None),
+        )
+        return row_block(
+            family.kernel, offsets, y, linear.denominators, family.multipliers(weights), slots
+        )
+
+
+def unit_coefficients(blocks: list[RowBlock]) -> Floats:
+    """Return the engine's coefficients for such blocks: each slope on its own u, the rest on 1."""
+    return _unit_coefficients(tuple([block.column_offsets for block in blocks]))
+
+
+@lru_cache(maxsize=64)
+def _unit_coefficients(offsets: tuple[tuple[int, ...], ...]) -> Floats:
+    axes = offsets[0][1]
+    coefficients: Floats = np.eye(axes)[[k * (k < axes) for own in offsets for k in range(own[-1])]]
+    return coefficients

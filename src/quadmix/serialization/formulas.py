@@ -1,0 +1,119 @@
+"""This module converts what formulas learned in training to the saved format, and back.
+
+An expression is saved as text, which is parsed again on loading and never run.
+"""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+from ..data.rows import MEAN
+from ..frames.contrasts import CONTRASTS
+from ..frames.design import expressions_of, predictors_of
+from ..frames.encoder import ACCEPTED_KINDS, DesignEncoder, VariableColumn
+from ..frames.expressions import Expression, Node, parse_expression, spell
+from ..frames.formula import parse_formula
+from ..frames.submodel_encoder import EFFECTS, SubmodelEncoder
+from ..frames.transforms import STATEFUL, checked_state
+from ..spec.model import ModelSpec
+from .shapes import SUBMODEL, VARIABLE_COLUMN, attributes, expect
+
+
+def describe_encoder(encoder: SubmodelEncoder) -> dict[str, Any]:
+    design = encoder.design
+    matrices = {
+        name: [
+            [
+                attributes(each, VARIABLE_COLUMN, expression=spell(each.expression.root))
+                for each in column
+            ]
+            for column in layout
+        ]
+        for name, layout in design.layouts.items()
+    }
+    return attributes(encoder, SUBMODEL) | {
+        "matrices": matrices,
+        "column_kinds": design.kinds,
+        "levels": {spell(each.root): levels for each, levels in design.levels.items()},
+        "transforms": {spell(node): state for node, state in design.states.items()},
+        "response_transforms": {
+            spell(node): state for node, state in encoder.response_states.items()
+        },
+    }
+
+
+def rebuild_encoders(saved: Mapping[str, Any], spec: ModelSpec) -> dict[str, SubmodelEncoder]:
+    encoders = {name: _rebuild_encoder(saved[name], spec, name) for name in spec.outcomes}
+    (groupings,) = {each.groupings for each in encoders.values()}
+    expect(len(groupings) == len(spec.effects_by_grouping) and all(groupings), "the id columns")
+    return encoders
+
+
+def _rebuild_encoder(saved: dict[str, Any], spec: ModelSpec, name: str) -> SubmodelEncoder:
+    outcome, formulas = spec.outcomes[name], (saved["formula"], saved["predictor_formulas"])
+    offsets, predictors = parse_formula(saved["formula"]).offsets, predictors_of(*formulas)
+    by_root, widths = {each.root: each for each in predictors}, {}
+
+    def expression(text: str) -> Expression:
+        return by_root[parse_expression(text).root]
+
+    def states(key: str) -> dict[Node, Any]:
+        found = {}
+        for text, state in saved[key].items():
+            node = parse_expression(text).root
+            found[node], widths[node] = checked_state(node, state)
+        return found
+
+    layouts = {
+        key: tuple(
+            tuple(
+                VariableColumn(**each | {"expression": expression(each["expression"])})
+                for each in column
+            )
+            for column in layout
+        )
+        for key, layout in saved["matrices"].items()
+    }
+    levels = {expression(text): own for text, own in saved["levels"].items()}
+    kinds = saved["column_kinds"]
+    encoder = SubmodelEncoder(
+        family=outcome.family,
+        design=DesignEncoder(layouts, offsets, kinds, levels, states("transforms")),
+        response_states=states("response_transforms"),
+        effect_count=len(spec.effects),
+        **{key: saved[key] for key in SUBMODEL},
+    )
+
+    nodes = {node for each in expressions_of(*formulas) for node in each.root.walk()}
+    expect(
+        {node for node in nodes if node.operation in STATEFUL} == widths.keys(), "the transforms"
+    )
+    used = {column for each in (*predictors, *offsets) for column in each.root.columns()}
+    expect(kinds.keys() == used and set(kinds.values()) <= ACCEPTED_KINDS.keys(), "the columns")
+    for each, position, _, coding in itertools.chain(*itertools.chain(*layouts.values())):
+        labelled = each.root.operation == "C" or kinds.get(each.root.value) in (
+            "text",
+            "categorical",
+        )
+        expect(labelled == (each in levels), "the levels")
+        expect(coding in (None, *(CONTRASTS if labelled else ["opposite"])), "the contrasts")
+        expect(
+            0
+            <= position
+            < (len(levels[each]) - bool(coding) if labelled else widths.get(each.root, 1)),
+            "the columns",
+        )
+    counts = {key: len(own.columns) for key, own in outcome.predictors.items()}
+    counts |= {MEAN: counts[MEAN] - len(outcome.baseline_names), EFFECTS: len(encoder.effects) or 1}
+    expect(counts == {key: len(layout) for key, layout in layouts.items()}, "the columns")
+    expect(counts.keys() == {MEAN, EFFECTS, *encoder.predictor_formulas}, "the formulas")
+    expect(bool(encoder.effects) != bool(outcome.associations), "the effects")
+    expect(set(encoder.effects) <= set(range(len(spec.effects))), "the effects")
+    expect(outcome.source is None or encoder.time is not None, "the time columns")
+    expect(outcome.has_row_weights == (encoder.weights is not None), "the weights")
+    if encoder.response_levels is not None:
+        expect(
+            len(encoder.response_levels) == (outcome.family.categories or 2),
+            "the response's levels",
+        )
+    return encoder
