@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from ._blas import one_blas_thread
 from ._checks import Floats, Immutable, generator, one_of, whole_number
-from ._threads import worker_count
 from .data.rows import MEAN
 from .estimation.comparison import Comparison, likelihood_ratio_test, require_comparable
 from .estimation.driver import ConvergenceWarning, estimate, warn_if_failed
@@ -304,18 +303,15 @@ class Fit(Immutable):
         import pandas as pd
 
         fit, intervals = self._with_intervals(None, level, method)
-        return pd.DataFrame(
-            table_columns(fit._result, intervals), pd.Index(self.names, name="parameter")
-        )
+        index = pd.Index(self.names, name="parameter")
+        return pd.DataFrame(table_columns(fit._result, intervals), index)
 
     def summary(self, *, level: float = 0.95, method: str = "wald") -> Summary:
         """Return a report that prints as text, and shows as tables in a notebook."""
         fit, intervals = self._with_intervals(None, level, method)
         criteria = None if fit._result.weighting == "sampling" else (fit.aic, fit.bic)
-        notes, columns = (
-            {name: each.notes for name, each in self._encoders.items()},
-            table_columns(fit._result, intervals),
-        )
+        notes = {name: each.notes for name, each in self._encoders.items()}
+        columns = table_columns(fit._result, intervals)
         return summarise(fit._result, notes, columns, fit.loglik_error, criteria, level, method)
 
     def posterior(self) -> Posterior:
@@ -331,10 +327,9 @@ class Fit(Immutable):
         """
         import pandas as pd
 
-        by_name = dict(
-            zip(GROUPING_NAMES, self._result.space.spec.effects_by_grouping, strict=False)
-        )
-        names = [self.effect_names[k] for k in by_name[one_of("level", level, by_name)]]
+        effects = self._result.space.spec.effects_by_grouping
+        one_of("level", level, GROUPING_NAMES[: len(effects)])
+        names = [self.effect_names[k] for k in effects[GROUPING_NAMES.index(level)]]
         found: Any = self.posterior()
         if level == "outer":
             index = pd.Index(found.groups, tupleize_cols=False)
@@ -344,11 +339,9 @@ class Fit(Immutable):
         return pd.DataFrame(np.hstack([found.mean, found.mode, found.sd]), index, columns)
 
     def _refit(self, fixed: Mapping[str, float], start: Floats) -> "Fit":
-        own = self._with_data("fitting again")
-        found = estimate(
-            own.model, own.options, start, fixed, progress=False, aliased=self._result.aliased
-        )
-        return Fit(*found, self._encoders)
+        own, aliased = self._with_data("fitting again"), self._result.aliased
+        options = replace(own.options, start=start, fixed=fixed, progress=False, aliased=aliased)
+        return Fit(*estimate(own.model, options), self._encoders)
 
     def sensitivity(self, values: Mapping[str, ArrayLike]) -> Sensitivity:
         """Fit again with some parameters held at each of a range of values.
@@ -403,14 +396,14 @@ class Fit(Immutable):
         zero = one_of("effects", effects, ("integrate", "zero")) == "zero"
         if zero and history is not None:
             raise ValueError("with effects='zero' a history would change nothing; leave one out")
-        known, threads = self._known, worker_count(workers)
+        known = self._known
 
         def predicted(target: PredictionTarget) -> Any:
             if not zero:
-                return target.integrated(known, threads)
+                return target.integrated(known)
             return target.given(known, np.zeros((1, target.batch.count, len(self.effect_names))))[0]
 
-        return self._inputs.request(new, history, submodel, kind, time).apply(predicted)
+        return self._inputs.request(new, history, submodel, kind, time, workers).apply(predicted)
 
     def fitted(self, *, submodel: str | None = None, kind: str | None = None) -> Floats:
         """Predict each training row given all of its cluster's rows, in the order given.
@@ -420,9 +413,9 @@ class Fit(Immutable):
         workers, name = self._with_data("fitted").options.workers, self._inputs.name(submodel)
         if (kind := self._inputs.kind(name, kind)) == "survival":
             raise ValueError("survival has no fitted values; use predict with a history")
-        batch = training_batch(self._training_model("fitted"), name)
+        batch = training_batch(self._training_model("fitted"), name, workers)
         target = self._inputs.targets[name][kind](batch, batch.new[0])
-        return self._inputs.in_place(name, target.integrated(self._known, workers))
+        return self._inputs.in_place(name, target.integrated(self._known))
 
     def residuals(self, *, submodel: str | None = None, draws: int = 250, rng: Any = 0) -> Floats:
         """Return quantile residuals of the training rows: independent and uniform on (0, 1).
@@ -435,10 +428,8 @@ class Fit(Immutable):
         if self._inputs.spec.outcomes[name].family.has_event_times:
             raise ValueError("quantile residuals are not defined for censored times")
         draws, source = whole_number("draws", draws, _MOST_DRAWS), generator(rng)
-        batch = training_batch(self._training_model("residuals"), name)
-        return self._inputs.in_place(
-            name, quantile_residuals(batch, self._known, draws, source, workers)
-        )
+        batch = training_batch(self._training_model("residuals"), name, workers)
+        return self._inputs.in_place(name, quantile_residuals(batch, self._known, draws, source))
 
     def predict_interval(
         self,
@@ -466,16 +457,16 @@ class Fit(Immutable):
         draws : int
         rng : Generator or seed
         """
-        tail, known, threads = tail_of(level), self._known, worker_count(workers)
+        tail, known = tail_of(level), self._known
         draws, source = whole_number("draws", draws, _MOST_DRAWS), generator(rng)
         responses = one_of("of", of, ("estimate", "cluster", "response")) == "response"
         if responses and self._inputs.kind(self._inputs.asked_about(new, submodel), kind) != "mean":
             raise ValueError("of='response' needs kind='mean'; simulate draws any response")
-        request = self._inputs.request(new, history, submodel, kind, time, trials=responses)
+        request = self._inputs.request(new, history, submodel, kind, time, workers, responses)
 
         def simulated(asked: PredictionTarget) -> Floats:
             drawn = ResponseDraws(asked.batch, asked.batch.new[0], source) if responses else asked
-            fields = simulated_interval(asked, drawn, known, draws, tail, source, threads)
+            fields = simulated_interval(asked, drawn, known, draws, tail, source)
             trials = asked.batch.new[0].data.trials
             if responses and trials is not None:  # The response is a count, and so is its mean.
                 fields[:, 0] *= trials
@@ -483,7 +474,7 @@ class Fit(Immutable):
 
         if of == "estimate":
             delta = DeltaMethod(self._result, known)
-            found = request.apply(lambda asked: wald_interval(asked, known, delta, tail, threads))
+            found = request.apply(lambda asked: wald_interval(asked, known, delta, tail))
         else:
             found = request.apply(simulated, most_rows=1 + _BLOCK_DRAWS // draws)
         return Interval(*np.moveaxis(found, -1, 0))
@@ -503,27 +494,26 @@ class Fit(Immutable):
 
         For an average treatment effect, pass the same rows with the treatment on and off.
         """
-        tail, threads = tail_of(level), worker_count(workers)
-        delta = DeltaMethod(self._result, self._known)
+        tail, delta = tail_of(level), DeltaMethod(self._result, self._known)
 
         def with_slopes(target: PredictionTarget) -> Floats:
-            estimate = target.integrated(self._known, threads)
-            slopes = delta.slopes(lambda moved: target.integrated(moved, threads), estimate)
+            estimate = target.integrated(self._known)
+            slopes = delta.slopes(target.integrated, estimate)
             return np.concatenate([estimate[..., None], slopes], axis=-1)
 
         one, other = (
-            self._inputs.request(rows, None, submodel, kind, time).apply(with_slopes).mean(axis=0)
+            self._inputs.request(rows, None, submodel, kind, time, workers).apply(with_slopes)
             for rows in (new, reference)
         )
-        return wald_contrast(one - other, tail)
+        return wald_contrast(one.mean(axis=0) - other.mean(axis=0), tail)
 
     def loglik_of(
         self, data: Any, *, tol: float | None = None, workers: int | None = None
     ) -> Loglik:
         """Return the log-likelihood of new clusters at the estimates. `data` is like a history."""
         accuracy, tables = check_options("auto", True, tol), self._inputs.by_outcome(data, "data")
-        batch = self._inputs.gather({}, tables, RequiredColumns())
-        found = batch.integrals(self._known, worker_count(workers), accuracy, posterior=False)
+        batch = self._inputs.gather({}, tables, RequiredColumns(), workers)
+        found = batch.integrals(self._known, accuracy, posterior=False)
         ids = batch.groupings[0].labels
         return Loglik(float(found.values.sum()), float(found.errors.sum()), ids, found)
 
@@ -550,16 +540,17 @@ class Fit(Immutable):
             With it, the result has a leading axis of that length.
         workers : int, optional
         """
-        tables, source = self._inputs.by_outcome(new, "new"), generator(rng)
+        inputs, source = self._inputs, generator(rng)
+        tables = inputs.by_outcome(new, "new")
         if not tables:
             raise ValueError("new must be a table of rows, or a dict of those by submodel")
         count = 1 if draws is None else whole_number("draws", draws, _MOST_DRAWS)
-        drawn = simulate_responses(
-            self._inputs, self._known, tables, history, count, source, worker_count(workers)
-        )
+        timed = [name for name in tables if inputs.spec.outcomes[name].family.has_event_times]
+        required = RequiredColumns(ids=True, trials=True, survival=timed)
+        batch = inputs.gather(tables, history, required, workers)
         results = {
-            name: self._inputs.as_response(name, own if draws else own[0])
-            for name, own in drawn.items()
+            name: inputs.as_response(name, drawn if draws else drawn[0])
+            for name, drawn in simulate_responses(batch, self._known, count, source).items()
         }
         return results if is_by_outcome(new) else results.popitem()[1]
 
@@ -596,6 +587,5 @@ def compare(first: Fit, second: Fit) -> Comparison:
     for fit in fits:
         require_comparable(fit._result, fit.loglik_error)
     models = (fit._training_model("a comparison") for fit in fits)
-    return likelihood_ratio_test(
-        small._result, large._result, models, small.loglik_error + large.loglik_error
-    )
+    error = small.loglik_error + large.loglik_error
+    return likelihood_ratio_test(small._result, large._result, models, error)

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._blas import one_blas_thread
-from .estimation.driver import check_weighting, estimate, fit_options, warn_if_failed
-from .estimation.problem import FitOptions
+from .estimation.driver import estimate, warn_if_failed
+from .estimation.options import FitOptions, check_weighting
 from .fits import Fit
 from .frames.specification import Submodel
 from .likelihood.prepared import PartitionedModel
@@ -74,16 +74,9 @@ def fit(
 
     if is_dask_frame(data) and workers is None:  # Dask runs a partition on each of its threads.
         workers = 1
-    options = fit_options(weighting == "sampling", order, tol, se, max_iterations, workers)
-    only = Submodel(
-        formula,
-        data,
-        family=family,
-        link=link,
-        zero_formula=zero_formula,
-        baseline_knots=baseline_knots,
-    )
-    return _fit({"": only}, weights, weighting, options, start, fixed, progress)
+    options = FitOptions(start, fixed, order, tol, weighting, se, max_iterations, workers, progress)
+    own: Any = {"link": link, "zero_formula": zero_formula, "baseline_knots": baseline_knots}
+    return _fit({"": Submodel(formula, data, family=family, **own)}, weights, options)
 
 
 def fit_joint(
@@ -123,25 +116,17 @@ def fit_joint(
                 f"submodels must map names to quadmix.Submodel, but maps {name!r} to a "
                 f"{type(each).__name__}"
             )
-    options = fit_options(weighting == "sampling", order, tol, se, max_iterations, workers)
-    return _fit(submodels, weights, weighting, options, start, fixed, progress)
+    options = FitOptions(start, fixed, order, tol, weighting, se, max_iterations, workers, progress)
+    return _fit(submodels, weights, options)
 
 
 @one_blas_thread()
-def _fit(
-    submodels: Mapping[str, Submodel],
-    weights: str | None,
-    weighting: str | None,
-    options: FitOptions,
-    start: Any,
-    fixed: Any,
-    progress: bool | None,
-) -> Fit:
+def _fit(submodels: Mapping[str, Submodel], weights: str | None, options: FitOptions) -> Fit:
     from .frames.builder import ModelBuilder
     from .frames.columns import is_dask_frame
     from .frames.weights import WeightColumn
 
-    if weighting is not None:
+    if (weighting := options.weighting) is not None:
         check_weighting(weighting, weights is not None, ("row", "frequency", "sampling"))
     column = None if weights is None else WeightColumn(weights, weighting)
     model: PartitionedModel
@@ -153,5 +138,5 @@ def _fit(
         builder = ModelBuilder(submodels, column)
         model, encoders = builder.prepare(), builder.encoders
         del builder  # The model holds copies of its design matrices.
-    result, problem = estimate(model, options, start, fixed, progress)
+    result, problem = estimate(model, options)
     return Fit(warn_if_failed(result), problem, encoders)

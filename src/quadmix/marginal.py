@@ -83,20 +83,10 @@ def marginal_loglik(
     >>> print(result.groups, result.per_cluster.round(5), result.converged)
     ['a' 'b'] [-1.90641 -0.85184] [ True  True]
     """
-    outcome, fields = known_outcome(
-        y,
-        eta,
-        z,
-        groups,
-        family,
-        link,
-        trials,
-        dispersion,
-        zero_probability,
-        thresholds,
-        inner_groups,
-        inner_z,
-    )
+    options: Any = {"family": family, "link": link, "trials": trials, "dispersion": dispersion}
+    options |= {"zero_probability": zero_probability, "thresholds": thresholds}
+    options |= {"inner_groups": inner_groups, "inner_z": inner_z}
+    outcome, fields = known_outcome(y, eta, z, groups, **options)
     return Model(outcome).loglik(
         Parameters(cov=cov, **fields), order=order, adaptive=adaptive, tol=tol, workers=workers
     )

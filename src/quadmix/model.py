@@ -1,6 +1,7 @@
 """This module defines `Model`, the public face of a prepared model."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -9,7 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._checks import Floats, Immutable, flag
 from ._threads import worker_count
-from .estimation.driver import check_weighting, estimate, fit_options, warn_if_failed
+from .estimation.driver import estimate, warn_if_failed
+from .estimation.options import FitOptions, check_weighting
 from .fits import Fit
 from .likelihood.arrays import CovarianceStructure, prepare_model
 from .likelihood.evaluation import derivatives_at, loglik_at, posterior_at
@@ -159,9 +161,8 @@ class Model(Immutable):
             As in `marginal_loglik`.
         """
         accuracy, threads = check_options(order, True, tol), worker_count(workers)
-        return derivatives_at(
-            self._prepared, params, accuracy, threads, flag("information", information)
-        )
+        information = flag("information", information)
+        return derivatives_at(self._prepared, params, accuracy, threads, information)
 
     def order_study(
         self,
@@ -188,17 +189,13 @@ class Model(Immutable):
         if not checked or any(low >= high for low, high in pairwise([0, *checked])):
             raise ValueError(f"orders must be one or more ascending integers, not {list(orders)}")
         # The highest goes first, so that one past the limit is refused at once.
-        results = [
-            self.loglik(params, order=order, adaptive=adaptive, workers=workers)
-            for order in reversed(checked)
-        ][::-1]
+        at_order = partial(self.loglik, params, adaptive=adaptive, workers=workers)
+        results = [at_order(order=order) for order in reversed(checked)][::-1]
         reference = self.loglik(params, tol=1e-8 if effects <= 2 else 1e-6, workers=workers)
         totals = np.array([result.total for result in results])
         worst = np.array([abs(r.per_cluster - reference.per_cluster).max() for r in results])
-        change = np.diff(totals, prepend=np.nan)
-        return OrderStudy(
-            np.array(checked), totals, change, totals - reference.total, worst, reference
-        )
+        change, errors = np.diff(totals, prepend=np.nan), totals - reference.total
+        return OrderStudy(np.array(checked), totals, change, errors, worst, reference)
 
     def fit(
         self,
@@ -244,6 +241,6 @@ class Model(Immutable):
             If no proper maximum was reached.
         """
         check_weighting(weighting, self.weights is not None, ("frequency", "sampling"))
-        options = fit_options(weighting == "sampling", order, tol, se, max_iterations, workers)
-        result, problem = estimate(self._prepared, options, start, fixed, progress)
+        options = start, fixed, order, tol, weighting, se, max_iterations, workers, progress
+        result, problem = estimate(self._prepared, FitOptions(*options))
         return Fit(warn_if_failed(result), problem)

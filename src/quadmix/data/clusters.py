@@ -52,6 +52,11 @@ class Grouping(NamedTuple):
     labels: NDArray[Any]
     offsets: Integers | None = None
 
+    @property
+    def firsts(self) -> Integers:
+        """The first of the finest clusters in each cluster."""
+        return np.arange(len(self.labels)) if self.offsets is None else self.offsets[:-1]
+
     def to_finest(self, values: Any) -> Any:
         """Repeat each cluster's value for all the finest clusters in it."""
         return values if self.offsets is None else values.repeat(np.diff(self.offsets), axis=0)
@@ -94,11 +99,14 @@ def find_finest_clusters(groups: Sequence[Any], rows: int) -> Clusters:
     if len(groups) == 1:
         return find_clusters(groups[0], rows)
     each = [find_clusters(ids, rows, "inner_" * k + "groups") for k, ids in enumerate(groups)]
-    shape = [len(clusters.labels) for clusters in each]
-    found = find_clusters(np.ravel_multi_index([own.codes() for own in each], shape), rows)
-    parts = zip(each, np.unravel_index(found.labels, shape), strict=True)
-    labels = zip(*(_as_objects(own.labels[codes]) for own, codes in parts), strict=True)
-    return replace(found, labels=read_only(np.fromiter(labels, object, len(found.labels))))
+    found, codes = each[0], [own.codes() for own in each]
+    for own, own_codes in zip(each[1:], codes[1:], strict=True):
+        # Numbering them again at each step keeps the codes below the square of the row count.
+        found = find_clusters(found.codes() * len(own.labels) + own_codes, rows)
+    firsts = found.offsets[:-1] if found.order is None else found.order[found.offsets[:-1]]
+    ids = (_as_objects(own.labels[k[firsts]]) for own, k in zip(each, codes, strict=True))
+    labels = np.fromiter(zip(*ids, strict=True), object, len(firsts))
+    return replace(found, labels=read_only(labels))
 
 
 def groupings_of(finest: NDArray[Any], count: int) -> tuple[Grouping, ...]:

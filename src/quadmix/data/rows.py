@@ -85,6 +85,11 @@ class OutcomeData:
 _arrays_of = attrgetter(*(field.name for field in fields(OutcomeData)[1:-2]))
 
 
+def given_ids(groups: Any, inner_groups: Any) -> tuple[Any, ...]:
+    """Return the field `groups`, from the two arguments in which users give ids."""
+    return (groups,) if inner_groups is None else (groups, inner_groups)
+
+
 def not_negative(name: str, given: Any, rows: int, rule: str = "none may be negative") -> Floats:
     checked = by_row(name, given, rows)
     require(checked >= 0, name, checked, rule)

@@ -21,10 +21,8 @@ Aliased = dict[str, tuple[float, ...]]
 def breaks_relation(relation: tuple[float, ...], rows: Floats) -> Booleans:
     """Tell which rows do not obey it. They may lack a spline baseline, which has no part in it."""
     weights, constant = np.array(relation[: rows.shape[1]]), relation[-1]
-    broken: Booleans = abs(rows @ weights + constant) > 1e-6 * (
-        abs(rows) @ abs(weights) + abs(constant)
-    )
-    return broken
+    sizes = abs(rows) @ abs(weights) + abs(constant)
+    return np.asarray(abs(rows @ weights + constant) > 1e-6 * sizes)
 
 
 def find_aliased(

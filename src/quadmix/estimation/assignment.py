@@ -48,10 +48,7 @@ def _with_modest_spread(
     scaled = covariance.with_root(vector, ratio * covariance.root(vector))
     sizes = covariance.root(objective.step_sizes(start)).diagonal()
     small = {k: 0.5 / size for k, size in zip(sds, sizes, strict=True) if size}
-    candidates = [
-        plain,
-        space.assign(scaled, wanted, typical_sds),
-        space.assign(vector, {**small, **wanted}, typical_sds),
-    ]
+    others = (scaled, wanted), (vector, {**small, **wanted})
+    candidates = [plain, *(space.assign(own, given, typical_sds) for own, given in others)]
     enough = 3 * max(spread(vector), spread(start))
     return min(candidates, key=lambda each: max(spread(each), enough))

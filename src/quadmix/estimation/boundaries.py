@@ -84,9 +84,8 @@ class NoInflation:
     ) -> Pinned | None:
         if newton is not None and not newton.decrement < _CLOSE:
             return None
-        rows = self.logit.vanishing_rows(
-            vector, None if newton is None else newton.step, self.given
-        )
+        step = None if newton is None else newton.step
+        rows = self.logit.vanishing_rows(vector, step, self.given)
         entries = np.array(self.logit.entries)
         earlier = {k for k in entries.tolist() if k in held and k not in self.given}
         if rows is None or np.count_nonzero(rows.pivots) <= len(earlier):
@@ -151,8 +150,6 @@ Boundary = InfiniteLimit | ZeroVariance
 
 def zero_variances(fixed: FixedParameters, typical_sds: Floats) -> list[ZeroVariance]:
     space, held = fixed.space, fixed.held
-    effects = {
-        effect for k in held if space.all[k].is_correlation for effect in space.all[k].effects
-    }
+    effects = {j for k in held if space.all[k].is_correlation for j in space.all[k].effects}
     free = (effect for effect in sorted(effects) if space.sd_index(effect) not in held)
     return [ZeroVariance(space, effect, typical_sds[effect]) for effect in free]

@@ -96,8 +96,7 @@ def _matched_groupings(
 
 def _varying(result: FitResult, effects: Iterable[int]) -> dict[int, str]:
     """Return the column of each of these effects whose SD is not held at 0."""
-    columns = result.space.spec.effect_columns
-    return {k: columns[k] for k in effects if k not in result.fixed.absent}
+    return {k: result.space.spec.effect_columns[k] for k in result.fixed.varying(effects)}
 
 
 def _on_the_boundary(small: FitResult, large: FitResult, pairs: Pairs) -> tuple[str, ...]:

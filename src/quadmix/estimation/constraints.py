@@ -1,11 +1,12 @@
 """This module holds some parameters at given values while the others are optimised."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from .._checks import Floats
+from ..likelihood.objective import Evaluation
 from ..spec.space import ParameterSpace
 from .conditioning import triangular_root
 
@@ -40,6 +41,9 @@ class FixedParameters:
                 frozen |= entries
         self.free = [k for k in range(space.size) if k not in frozen]
         self.count = len(self.free) - len(self.curved)
+
+    def varying(self, effects: Iterable[int]) -> list[int]:
+        return [k for k in effects if k not in self.absent]
 
     def basis(self, jacobian: Floats) -> Floats:
         """Return directions for the free entries that are orthonormal in the objective's metric."""
@@ -81,10 +85,10 @@ class FixedParameters:
                     return vector
         return None if self.curved else vector
 
-    def along_surface(
-        self, vector: Floats, basis: Floats, gradient: Floats, information: Floats
-    ) -> tuple[Floats, Floats, Floats]:
+    def along_surface(self, point: Evaluation, basis: Floats) -> tuple[Floats, Floats, Floats]:
         """Return orthonormal tangents, and the gradient and Lagrangian's information along them."""
+        vector, gradient, information = point.vector, point.gradient, point.information
+        assert information is not None
         if not self.curved:
             return np.eye(len(gradient)), gradient, information
         normals = self._normals(vector, basis)

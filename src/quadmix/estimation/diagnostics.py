@@ -39,9 +39,7 @@ class Diagnosis:
         self.point, self.quadratic = maximum.found.point, maximum.found.quadratic
         self.vector, scale = self.point.vector, problem.scale
         # Short of the exact maximum, a curvature is known only to about the size of the slopes.
-        blur = (
-            0.0 if self.quadratic.is_settled else 3 * float(np.linalg.norm(self.quadratic.slopes))
-        )
+        blur = 3 * float(np.linalg.norm(self.quadratic.slopes)) * (not self.quadratic.is_settled)
         self.least_curvature = float(np.clip(blur, _FLAT * scale, 0.1 * scale))
         self.flat: Booleans = self.quadratic.curvatures < self.least_curvature
 
@@ -73,11 +71,8 @@ class Diagnosis:
         slices = self.problem.model.coefficients.slices
         spreads = {name: float(np.linalg.norm(random[rows])) for name, rows in slices.items()}
         widest = max(spreads, key=spreads.__getitem__)
-        block, whose, remedy = (
-            self.space.covariance.entry_slice,
-            "",
-            "remove an effect, or hold its SD",
-        )
+        block, whose = self.space.covariance.entry_slice, ""
+        remedy = "remove an effect, or hold its SD"
         # If the effects themselves are of a modest size, then an association is to blame.
         if max(spreads[name] for name in self.space.spec.with_random_terms) < 0.2 * spreads[widest]:
             block, whose = self.space.by_field[widest, "loadings"].entry_slice, f" of {widest!r}"
@@ -157,10 +152,8 @@ class Diagnosis:
             return False
         # The rising side goes first, since the far side of a separation is slow to integrate.
         rising = 1 if self.point.gradient @ axis > 0 else -1
-        for sign in (rising, -rising):
-            vector = self.vector + sign * np.sqrt(2 * fall / curvature) * (
-                self.coordinates.basis @ axis
-            )
+        step = np.sqrt(2 * fall / curvature) * (self.coordinates.basis @ axis)
+        for vector in (self.vector + rising * step, self.vector - rising * step):
             if self.space.out_of_range(vector):
                 return False
             found = problem.objective.evaluate(vector, problem.plan.target, information=False)
@@ -196,10 +189,8 @@ class Diagnosis:
         model, start = self.problem.model, self.problem.start.copy()
         pinned = [k for k in self._at_limits([]) if k < self.space.first_random]
         start[pinned] = self.vector[pinned]
-        now, then = (
-            model.coefficients.at(self.space.values(own))[:, 0] for own in (self.vector, start)
-        )
-        return any(model.each(_moves_far, change=now - then))
+        now, then = (model.coefficients.at(self.space.values(v)) for v in (self.vector, start))
+        return any(model.each(_moves_far, change=(now - then)[:, 0]))
 
 
 def _moves_far(part: PreparedModel, change: Floats) -> bool:

@@ -26,11 +26,8 @@ def confidence_intervals(
     threshold, intervals = -float(ndtri(tail_of(level))), {}
     for name in names:
         index, squared = result.find(name, "names")
-        scale, value, error = (
-            result.space.all[index].scale,
-            result.estimates[index],
-            result.errors[index],
-        )
+        value, error = result.estimates[index], result.errors[index]
+        scale = result.space.all[index].scale
         if index in result.fixed.held:
             ends = value, value
         elif problem is not None and not np.isnan(value):

@@ -6,7 +6,7 @@ lower those and leave the other rows alone, as for one level of a category, that
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -39,24 +39,16 @@ class InflationLogit:
     """An InflationLogit is such a predictor, with coefficients `entries` in the flat vector."""
 
     model: PartitionedModel
-    outcome: str
-    predictor: str
+    key: tuple[str, str]  # This names the outcome and the predictor.
     entries: list[int]
-
-    @property
-    def _key(self) -> tuple[str, str]:
-        return self.outcome, self.predictor
 
     def vanishing_rows(
         self, vector: Floats, step: Floats | None, held: Collection[int]
     ) -> VanishingRows | None:
         """Find rows whose logits are very low already, and that any `step` takes lower still."""
         coef = vector[self.entries]
-        selection = {
-            "key": self._key,
-            "coef": coef,
-            "step": None if step is None else step[self.entries],
-        }
+        own_step = None if step is None else step[self.entries]
+        selection = {"key": self.key, "coef": coef, "step": own_step}
         parts = self.model.each(_split_sums, **selection)
         roots, products, sums = zip(*parts, strict=True)
         products, sums = np.sum(products, axis=0), np.sum(sums, axis=0)
@@ -88,9 +80,7 @@ class InflationLogit:
         pivots[free] = dependent
         for k in np.flatnonzero(np.less(rises, -1e-2)):
             direction = directions[:, k] / -rises[k]
-            return VanishingRows(
-                base + top * direction, direction, np.count_nonzero(null, axis=1) > 0, pivots
-            )
+            return VanishingRows(base + top * direction, direction, null.any(axis=1), pivots)
         return None
 
     def directions(self, held: Collection[int]) -> tuple[Floats, Floats]:
@@ -100,7 +90,7 @@ class InflationLogit:
         a binary column, and the reference level of each category, whose dummies are neighbours that
         exclude one another. Those that the free columns cannot make are left out.
         """
-        parts = self.model.each(_products_and_range, key=self._key)
+        parts = self.model.each(_products_and_range, key=self.key)
         products, lows, highs = (np.array(each) for each in zip(*parts, strict=True))
         low, high, gram = lows.min(axis=0), highs.max(axis=0), products.sum(axis=0)
         gram /= gram[-1, -1]
@@ -126,9 +116,7 @@ class InflationLogit:
             wanted = np.reshape(combinations, (-1, len(gram)))
             found = np.zeros(wanted.shape)
             found[:, free] = np.linalg.lstsq(gram[np.ix_(free, free)], gram[free] @ wanted.T)[0].T
-            sizes, misses = (
-                ((each @ gram) * each).sum(axis=1) for each in (wanted, wanted - found)
-            )
+            sizes, misses = (((v @ gram) * v).sum(axis=1) for v in (wanted, wanted - found))
             return found[(sizes > 1e-10) & (abs(misses) < 1e-6 * sizes), :-1]
 
         return in_free_columns(levels), in_free_columns(covariates)
@@ -136,7 +124,7 @@ class InflationLogit:
     def mean_rows(self, vector: Floats, levels: Floats) -> Floats:
         """Return the mean of the rows of each level, weighted by their probabilities."""
         coef = vector[self.entries]
-        sums, weights = self.model.total(_level_sums, key=self._key, coef=coef, levels=levels)
+        sums, weights = self.model.total(_level_sums, key=self.key, coef=coef, levels=levels)
         means: Floats = sums / weights[:, None]
         return means
 
@@ -158,29 +146,20 @@ def _vanishing(columns: Floats, coef: Floats, step: Floats | None) -> Booleans:
 
 def _split_sums(
     part: PreparedModel, key: tuple[str, str], coef: Floats, step: Floats | None
-) -> tuple[Floats, Floats, Floats]:
+) -> Any:
     """Return a root of the other rows' products, and the vanishing rows' products and sums."""
     columns = _columns(part, key)
     vanishing = _vanishing(columns, coef, step)
     own = columns[:, vanishing]
-    return (
-        np.asarray(np.linalg.qr(columns[:, ~vanishing].T, mode="r")),
-        own @ own.T,
-        own.sum(axis=1),
-    )
+    return np.linalg.qr(columns[:, ~vanishing].T, mode="r"), own @ own.T, own.sum(axis=1)
 
 
 def _highest(
-    part: PreparedModel,
-    key: tuple[str, str],
-    coef: Floats,
-    step: Floats | None,
-    null: Floats,
-    combinations: Floats,
+    part: PreparedModel, null: Floats, combinations: Floats, key: tuple[str, str], **at: Any
 ) -> Floats:
     """Return the largest value of each combination of the columns, in the rows that can move."""
     columns = _columns(part, key)
-    own = columns[:, _vanishing(columns, coef, step)]
+    own = columns[:, _vanishing(columns, **at)]
     movable = (abs(null.T @ own) > _ROUNDING * (abs(null.T) @ abs(own))).any(axis=0)
     highest: Floats = (combinations.T @ own[:, movable]).max(axis=1, initial=-np.inf)
     return highest

@@ -5,41 +5,34 @@ from typing import Any
 import numpy as np
 
 from .._checks import Floats
-from ..likelihood.backends.accuracy import Accuracy
-from ..likelihood.coefficients import ChainRule
 from ..likelihood.objective import MarginalLikelihood
 from ..likelihood.prepared import PreparedModel
-from .aliasing import Aliased
 from .constraints import FixedParameters
 from .diagnostics import Diagnosis
-from .problem import FitOptions, FitProblem, LocalMaximum
+from .problem import FitProblem, LocalMaximum
 from .result import FitResult
 from .trust_region import Termination
 
 _SHORT = 0.02  # Over such a move of the linear predictors, the likelihood is a quadratic.
 
 
-def result_at(
-    problem: FitProblem, maximum: LocalMaximum, fixed: FixedParameters, aliased: Aliased
-) -> FitResult:
+def result_at(problem: FitProblem, maximum: LocalMaximum, fixed: FixedParameters) -> FitResult:
     found, coordinates, options = maximum.found, maximum.coordinates, problem.options
     vector, loglik, quadratic = found.point.vector, found.point.value, found.quadratic
     diagnosis = Diagnosis(problem, maximum)
     report = diagnosis.report()
     if found.termination is Termination.CONVERGED:
         # The last Newton step needs no further pass: the quadratic is exact at its length.
-        step = np.where(
-            diagnosis.flat | (abs(quadratic.newton_step) > _SHORT), 0.0, quadratic.newton_step
-        )
+        step = quadratic.newton_step
+        step[diagnosis.flat | (abs(step) > _SHORT)] = 0
         target = vector + coordinates.basis @ (quadratic.axes @ step)
         if (moved := coordinates.fixed.return_to_surface(target, coordinates.basis)) is not None:
             vector, loglik = moved, loglik + quadratic.gain(step)
         vector = _snap_to_boundary(problem, maximum, vector)
-    root = quadratic.axes / np.sqrt(quadratic.safe_curvatures)
-    if options.sandwich:
+    root = quadratic.covariance_root
+    if options.se == "sandwich":
         root = root @ root.T @ _score_root(problem, maximum)
     names, counts = problem.space.names, problem.model.counts
-    weighting = "sampling" if options.sampling else "frequency"
     return FitResult(
         space=problem.space,
         vector=vector,
@@ -51,10 +44,10 @@ def result_at(
         boundary=(*(names[k] for k in report.at_limits), *_singular(coordinates.fixed, vector)),
         undetermined=tuple(names[k] for k in report.undetermined),
         held={names[k]: value for k, value in fixed.held.items()},
-        aliased=aliased,
-        order=options.order,
-        standard_errors="sandwich" if options.sandwich else "information",
-        weighting=weighting if problem.model.has_cluster_weights else None,
+        aliased=options.aliased | problem.aliased,
+        order=options.fixed_order,
+        standard_errors=options.se,
+        weighting=options.weighting if problem.model.has_cluster_weights else None,
         rows=tuple(counts.rows.tolist()),
         clusters=tuple(counts.clusters.tolist()),
         sample_size=counts.sample_size,
@@ -97,35 +90,17 @@ def _singular(fixed: FixedParameters, vector: Floats) -> list[str]:
 
 def _score_root(problem: FitProblem, maximum: LocalMaximum) -> Floats:
     """Return a root of the middle of the sandwich, which is the variance of the total score."""
-    point = maximum.found.point
-    roots = problem.model.each(
-        _own_score_root,
-        problem.backends,
-        point.warm_start,
-        chain_rule=problem.objective.chain_rule,
-        vector=point.vector,
-        basis=maximum.coordinates.basis,
-        accuracy=problem.plan.target,
-        options=problem.options,
-    )
+    point, power = maximum.found.point, 1.0 if problem.options.weighting == "sampling" else 0.5
+    rule, workers = problem.objective.chain_rule, problem.options.workers
+    at = {"vector": point.vector, "accuracy": problem.plan.target, "scores": True}
+    at |= {"basis": maximum.coordinates.basis, "information": False}
+
+    def own_root(part: PreparedModel, backend: Any, warm_start: Any) -> Any:
+        objective: Any = MarginalLikelihood(rule, backend or part.backend, workers)
+        scores = objective.evaluate(**at, warm_start=warm_start).scores
+        if part.weights is not None:
+            scores *= part.weights[:, None] ** power
+        return np.linalg.qr(scores, mode="r")
+
+    roots = problem.model.each(own_root, problem.backends, point.warm_start)
     return np.asarray(np.linalg.qr(np.concatenate(roots), mode="r")).T
-
-
-def _own_score_root(
-    part: PreparedModel,
-    backend: Any,
-    warm_start: Any,
-    chain_rule: ChainRule,
-    vector: Floats,
-    basis: Floats,
-    accuracy: Accuracy,
-    options: FitOptions,
-) -> Floats:
-    objective = MarginalLikelihood(chain_rule, backend or part.backend, options.workers)
-    scores = objective.evaluate(
-        vector, accuracy, information=False, scores=True, basis=basis, warm_start=warm_start
-    ).scores
-    assert scores is not None
-    if (weights := part.weights) is not None:
-        scores *= (weights if options.sampling else np.sqrt(weights))[:, None]
-    return np.asarray(np.linalg.qr(scores, mode="r"))

@@ -21,15 +21,12 @@ Pairs = list[tuple[GroupedRows, GroupedRows]]
 def differences_in_form(small: FitResult, large: FitResult) -> Iterator[str]:
     """Yield the obstacles that show without the data."""
     for name, value in large.held.items():
-        if (
-            name in large.reported
-            and small.held.get(name, None if name in small.reported else 0.0) != value
-        ):
+        in_small = small.held.get(name, None if name in small.reported else 0.0)
+        if name in large.reported and in_small != value:
             yield f"only the larger holds {name} at {value:g}"
     for name, own in small.space.spec.outcomes.items():
-        wider = large.space.spec.outcomes.get(
-            name, own
-        )  # Other outcomes are refused as other rows.
+        # A model with other outcomes is refused later, as one of other rows.
+        wider = large.space.spec.outcomes.get(name, own)
         family, other = own.family, wider.family
         if not other.contains(family):
             yield f"one is {family.name} ({family.link}) and the other {other.name} ({other.link})"
@@ -52,17 +49,14 @@ def _obstacles(
 ) -> Iterator[str]:
     for name, rows in pairs[0][0].rows.items():
         own_spec, wider_spec = (each.space.spec.outcomes[name] for each in (small, large))
-        knots, wider_knots = (
-            (each.time_rule or TimeRule()).knots for each in (own_spec, wider_spec)
-        )
-        for knot in sorted(set(knots) - set(wider_knots)):
+        own_rule, wider_rule = (each.time_rule or TimeRule() for each in (own_spec, wider_spec))
+        for knot in sorted(set(own_rule.knots) - set(wider_rule.knots)):
             yield f"the larger lacks the baseline knot at {knot:.4g}"
         for predictor in wider_spec.predictors:
             wider = _split_columns(large, name, pairs[0][1].rows[name], predictor)
             if predictor in own_spec.predictors:
-                yield from _lacking_columns(
-                    name, _split_columns(small, name, rows, predictor), wider, matching
-                )
+                smaller = _split_columns(small, name, rows, predictor)
+                yield from _lacking_columns(name, smaller, wider, matching)
             elif not _can_vanish(wider.free):
                 yield f"the larger's {predictor} probability cannot fall to 0 in every row"
     for own, match in pairs:
@@ -112,10 +106,7 @@ def _can_vanish(columns: Floats) -> bool:
 def _lacking_effects(
     small: FitResult, large: FitResult, rows: GroupedRows, match: GroupedRows, matching: Matching
 ) -> Iterator[str]:
-    own, wider = (
-        [k for k in each.effects if k not in result.fixed.absent]
-        for result, each in ((small, rows), (large, match))
-    )
+    own, wider = small.fixed.varying(rows.effects), large.fixed.varying(match.effects)
     names, wider_names = rows.spec.effects, match.spec.effects
 
     def columns(each: GroupedRows, effects: list[int]) -> dict[str, Floats]:

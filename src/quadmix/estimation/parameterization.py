@@ -68,9 +68,7 @@ class Parameterization:
         wider = ParameterSpace(space.spec, square=True)
         held = {wider.index[space.names[k]]: value for k, value in self.fixed.held.items()}
         vector = wider.covariance.with_root(vector, space.covariance.root(vector))
-        square = Parameterization.at(
-            vector, self.objective.over(wider), FixedParameters(wider, held)
-        )
+        square = self.at(vector, self.objective.over(wider), FixedParameters(wider, held))
         across = null_space(square._rotations(vector).T @ square._moves(vector))
         return replace(square, basis=square.basis @ across), vector
 
@@ -78,6 +76,6 @@ class Parameterization:
         """Return the triangular vector of the same model as a vector of that parameterization."""
         root = square.fixed.space.covariance.root(vector)
         for term in self.fixed.space.spec.random_terms:
-            if varying := [k for k in term.effects if k not in self.fixed.absent]:
+            if varying := self.fixed.varying(term.effects):
                 root[np.ix_(varying, varying)] = rq(root[np.ix_(varying, varying)], mode="r")
         return self.fixed.space.covariance.with_root(vector, root)

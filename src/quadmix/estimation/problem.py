@@ -15,6 +15,7 @@ from .boundaries import FamilyLimit, InfiniteLimit, NoInflation
 from .conditioning import condition
 from .constraints import FixedParameters
 from .inflation import InflationLogit
+from .options import FitOptions
 from .parameterization import Parameterization
 from .progress import Progress
 from .search import Counters, Search, SearchSettings
@@ -22,18 +23,6 @@ from .starts import outcome_start, starting_vector
 from .trust_region import OptimizeResult, Termination
 
 _LARGEST_SPREAD = 50.0  # Beyond this SD of the linear predictors, a link is a step function.
-
-
-@dataclass(frozen=True)
-class FitOptions:
-    """FitOptions are a user's checked options. `order` is None for "auto"."""
-
-    order: int | None
-    tol: float
-    sampling: bool
-    sandwich: bool
-    max_iterations: int
-    workers: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +60,7 @@ class FitProblem:
         self.start = starting_vector(coefficients, conditioned, starts, fixed.absent)
         self.typical_sds = np.linalg.norm(space.covariance.root(self.start), axis=1)
         self.inflation_logits = [
-            InflationLogit(model, name, key, list(block.entries))
+            InflationLogit(model, (name, key), list(block.entries))
             for name, blocks in space.by_outcome.items()
             for key, block in blocks.items()
             if block.predictor and block.predictor.can_vanish
@@ -86,16 +75,15 @@ class FitProblem:
         chain_rule, backend, self.backends = model.chain_rule, model.backend, None
         if any(own.design is not None for own in conditioned.values()):
             self.backends = model.keep(_with_designs, *(own.design for own in conditioned.values()))
-            chain_rule, backend = (
-                ChainRule(coefficients, space, transform),
-                model.joined(self.backends),
-            )
+            backend = model.joined(self.backends)
+            chain_rule = ChainRule(coefficients, space, transform)
         self.objective = MarginalLikelihood(chain_rule, backend, options.workers, metric)
 
         # Sampling weights have no natural scale, so the tolerances follow theirs.
         self.total_weight = model.counts.weight
-        self.scale = self.total_weight / int(model.counts.clusters[0]) if options.sampling else 1.0
-        self.plan = self.objective.plan(options.order, self._cluster_tolerance())
+        is_sampled = options.weighting == "sampling"
+        self.scale = self.total_weight / int(model.counts.clusters[0]) if is_sampled else 1.0
+        self.plan = self.objective.plan(options.fixed_order, self._cluster_tolerance())
 
     def _cluster_tolerance(self) -> float:
         """Return the error to allow in one cluster.
@@ -112,12 +100,8 @@ class FitProblem:
         """Return how far an approximate value is from the integral, or NaN if that is unknown."""
         if self.plan.reference is None:
             return np.nan
-        value, error = self.model.total(
-            PreparedModel.value_and_error,
-            flat=vector,
-            accuracy=self.plan.reference,
-            workers=self.options.workers,
-        )
+        at = {"flat": vector, "accuracy": self.plan.reference, "workers": self.options.workers}
+        value, error = self.model.total(PreparedModel.value_and_error, **at)
         return float(abs(value - loglik) + error)
 
     def _limits(self, held: Mapping[int, float]) -> list[InfiniteLimit]:
@@ -169,23 +153,20 @@ class FitProblem:
     def run(self, search: Search, vector: Floats, *, near: bool = False) -> LocalMaximum:
         found, coordinates = self._run_to_boundaries(search, vector, near=near)
         pinned = tuple(k for k in coordinates.fixed.held if k not in search.coordinates.fixed.held)
-        return LocalMaximum(
-            found, coordinates, pinned, search.settings.limits, search.counters.passes
-        )
+        limits, passes = search.settings.limits, search.counters.passes
+        return LocalMaximum(found, coordinates, pinned, limits, passes)
 
     def _run_to_boundaries(
         self, search: Search, vector: Floats, *, near: bool
     ) -> tuple[OptimizeResult, Parameterization]:
         """Run a search, and hold at its boundary whatever the search was taking there."""
         found, settings, counters = search.run(vector, near=near), search.settings, search.counters
-        if found.termination is Termination.ABANDONED or not (
-            reached := search.boundary_reached(found)
-        ):
+        abandoned = found.termination is Termination.ABANDONED
+        if abandoned or not (reached := search.boundary_reached(found)):
             return found, search.coordinates
         narrower = Search(self._coordinates(reached.held), settings, counters)
-        pinned = self._run_to_boundaries(
-            narrower, self.assign(reached.vector, reached.held), near=True
-        )
+        start = self.assign(reached.vector, reached.held)
+        pinned = self._run_to_boundaries(narrower, start, near=True)
         if pinned[0].point.value > found.point.value - settings.decrement_tol:
             return pinned
         resumed = Search(search.coordinates, replace(settings, watches_boundaries=False), counters)

@@ -81,34 +81,30 @@ class _FurtherSearches:
         def is_back(objective: Objective, point: Evaluation, quadratic: QuadraticModel) -> bool:
             effects = objective.scaled_coefficients(point.vector)[:, 1:]
             near = _distance(effects, known_effects) < _RETURNING * restart.gap
-            return (near and point.value < height) or self._ends_no_higher(
-                objective, point, quadratic
-            )
+            return (near and point.value < height) or self._is_lower(objective, point, quadratic)
 
         adjusted: Floats | None = vector
         with suppress(ImpossibleStart):  # Then no higher maximum is near it.
             if not coordinates.fixed.curved:
                 settings = replace(search.settings, is_futile=is_too_low)
-                adjusted = Search(
-                    coordinates.with_covariance_held(), settings, search.counters
-                ).approach(vector)
+                held = coordinates.with_covariance_held()
+                adjusted = Search(held, settings, search.counters).approach(vector)
             if adjusted is not None:
                 radius = max(0.35 * restart.variance**0.5, 0.05)
                 settings = replace(search.settings, radius=radius, is_futile=is_back)
-                self._keep_if_higher(
-                    problem.run(Search(coordinates, settings, search.counters), adjusted)
-                )
+                further = Search(coordinates, settings, search.counters)
+                self._keep_if_higher(problem.run(further, adjusted))
         self.passes += search.counters.passes
         return adjusted is not None
 
     def try_start(self, start: Floats, must_be_proper: bool) -> None:
         search, vector = self.problem.search_from(start, self.held, self.progress)
-        search.settings = replace(search.settings, is_futile=self._ends_no_higher)
+        search.settings = replace(search.settings, is_futile=self._is_lower)
         with suppress(ImpossibleStart):
             self._keep_if_higher(self.problem.run(search, vector), must_be_proper=must_be_proper)
         self.passes += search.counters.passes
 
-    def _ends_no_higher(self, _: Objective, point: Evaluation, quadratic: QuadraticModel) -> bool:
+    def _is_lower(self, _: Objective, point: Evaluation, quadratic: QuadraticModel) -> bool:
         """Tell whether a search is at a maximum too low to be worth computing its information."""
         at_top = quadratic.decrement < self.margin and quadratic.curvatures.min(initial=1) > 0
         return bool(at_top) and point.value < self.best.found.point.value + self.margin
@@ -134,9 +130,7 @@ def _other_inflations(
     Yield each start, and whether only a proper maximum from there is to count.
     """
     vector, quadratic = maximum.found.point.vector, maximum.found.quadratic
-    root = (maximum.coordinates.basis @ quadratic.axes / np.sqrt(quadratic.safe_curvatures))[
-        logit.entries
-    ]
+    root = maximum.coordinates.basis[logit.entries] @ quadratic.covariance_root
     coef, (levels, covariates) = vector[logit.entries], logit.directions(held)
     means = logit.mean_rows(vector, levels)
     logits, errors = means @ coef, np.linalg.norm(means @ root, axis=1)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .._checks import Booleans, Floats, Integers
 from ..data.rows import MEAN, OutcomeData
 from ..likelihood.prepared import PreparedModel
-from ..spec.model import ModelSpec
+from ..spec.model import ModelSpec, OutcomeSpec
 
 Hashes = NDArray[np.uint64]
 
@@ -25,16 +25,11 @@ def _joined(hashes: Hashes, values: Floats) -> Hashes:
     return _scramble(hashes + (values + 0.0).view(np.uint64))
 
 
-def _row_hashes(rows: OutcomeData, with_times: bool) -> Hashes:
+def _row_hashes(rows: OutcomeData, outcome: OutcomeSpec) -> Hashes:
     """Return a hash of all that is data in a row: the response, trials, times and weight."""
     hashes = np.zeros(len(rows), dtype=np.uint64)
-    for values in (
-        rows.y,
-        rows.trials,
-        rows.exposure,
-        rows.weights,
-        rows.time if with_times else None,
-    ):
+    times = rows.time if outcome.family.has_event_times else None
+    for values in (rows.y, rows.trials, rows.exposure, rows.weights, times):
         if values is not None:
             hashes = _joined(hashes, values)
     return hashes
@@ -56,6 +51,10 @@ class GroupedRows:
     offsets: dict[str, Integers]
     hashes: Hashes
 
+    def columns(self, name: str) -> dict[str, Floats]:
+        labels = self.spec.outcomes[name].predictors[MEAN].columns
+        return dict(zip(labels, self.rows[name].predictors[MEAN].x.T, strict=False))
+
     def has_rows_of(self, other: "GroupedRows") -> bool:
         same_outcomes = self.rows.keys() == other.rows.keys()
         return same_outcomes and np.array_equal(np.sort(self.hashes), np.sort(other.hashes))
@@ -70,23 +69,16 @@ class GroupedRows:
 
 def grouped_rows(model: PreparedModel) -> list[GroupedRows]:
     """Return the rows as they were given, in each grouping, with the coarsest first."""
-    spec, found = model.spec, []
+    spec, ids, found = model.spec, model.groupings[0].labels, []
     rows = {name: each.given_rows() for name, each in model.outcomes.items()}
-    by_row = {
-        name: _row_hashes(rows[name], own.family.has_event_times)
-        for name, own in spec.outcomes.items()
-    }
+    by_row = {name: _row_hashes(rows[name], own) for name, own in spec.outcomes.items()}
     for grouping, effects in zip(model.groupings, spec.effects_by_grouping, strict=True):
         offsets = {name: grouping.from_finest(model.row_offsets(name)) for name in rows}
-        hashes = _scramble(
-            grouping.from_finest(np.append(model.finest_weights, 0))[:-1].view(np.uint64)
-        )
+        hashes = _scramble(model.finest_weights[grouping.firsts].view(np.uint64))
         for name in sorted(rows):
             totals = np.concatenate([np.zeros(1, np.uint64), by_row[name].cumsum()])
             hashes = _scramble(hashes + np.diff(totals[offsets[name]]))
-        found.append(
-            GroupedRows(spec, effects, model.groupings[0].labels, rows, by_row, offsets, hashes)
-        )
+        found.append(GroupedRows(spec, effects, ids, rows, by_row, offsets, hashes))
     return found
 
 
@@ -128,10 +120,8 @@ class Matching:
 
         Within a set it is unknown which rows correspond, so they are paired in order of size.
         """
-        own, other = (
-            np.lexsort((values, sets))
-            for values, sets in zip((first, second), self.sets[name], strict=True)
-        )
+        sets = self.sets[name]
+        own, other = np.lexsort((first, sets[0])), np.lexsort((second, sets[1]))
         difference = first.copy()
         difference[own] -= second[other]
         return difference
@@ -140,23 +130,16 @@ class Matching:
         totals = []
         for name, own in columns.items():
             sets = self.sets[name][side]
-            totals.append(
-                np.reshape([np.bincount(sets, each) for each in own], (-1, sets.max() + 1))
-            )
+            totals.append(np.reshape([np.bincount(sets, v) for v in own], (-1, sets.max() + 1)))
         return np.hstack(list(columns.values())), np.hstack(totals)
 
 
 def matchings(first: GroupedRows, second: GroupedRows) -> Iterator[Matching]:
     """Yield a matching in the rows' own order if that may be the same, then one in any order."""
-    keys = {
-        name: (first.row_keys(name, second), second.row_keys(name, first)) for name in first.rows
-    }
+    keys = {n: (first.row_keys(n, second), second.row_keys(n, first)) for n in first.rows}
     unordered = {name: _sets(name, first, second, *keys[name]) for name in keys}
-    in_order = {
-        name: (np.arange(len(own)),) * 2
-        for name, (own, other) in keys.items()
-        if (own == other).all()
-    }
+    same = [name for name, (own, other) in keys.items() if (own == other).all()]
+    in_order = {name: (np.arange(len(first.rows[name])),) * 2 for name in same}
     if in_order:
         yield Matching(unordered | in_order)
     yield Matching(unordered)
@@ -166,16 +149,7 @@ def _sets(
     name: str, first: GroupedRows, second: GroupedRows, own: Hashes, other: Hashes
 ) -> tuple[Integers, Integers]:
     """Return sets of rows with equal keys, split further by the columns that both models have."""
-    columns, others = (
-        dict(
-            zip(
-                each.spec.outcomes[name].predictors[MEAN].columns,
-                each.rows[name].predictors[MEAN].x.T,
-                strict=False,
-            )
-        )
-        for each in (first, second)
-    )
+    columns, others = first.columns(name), second.columns(name)
     for label in filter(others.__contains__, columns):
         finer = _joined(own, columns[label]), _joined(other, others[label])
         if _scramble(finer[0]).sum() == _scramble(finer[1]).sum():

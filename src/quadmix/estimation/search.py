@@ -23,12 +23,6 @@ from .trust_region import (
 _INFORMATION_TOLERANCE = 2e-3  # A standard error then has half this relative error.
 _INFORMATION_ERROR = 1e3  # The least curvature may be off by this multiple of the value's error.
 _NARROW = 0.1  # A move that changes the model by a smaller share lies along a narrow valley.
-_INTERRUPTIONS = (
-    Termination.DIVERGED,
-    Termination.NEAR_BOUNDARY,
-    Termination.ILL_CONDITIONED,
-    Termination.ABANDONED,
-)
 
 
 class ImpossibleStart(ValueError):
@@ -37,7 +31,7 @@ class ImpossibleStart(ValueError):
 
 @dataclass(frozen=True)
 class SearchSettings:
-    """SearchSettings hold the tolerances of a search, and what it is to watch for."""
+    """SearchSettings hold the tolerances of a search. It is abandoned once `is_futile` says so."""
 
     plan: AccuracyPlan
     decrement_tol: float  # It has converged once the Newton decrement is below this.
@@ -49,9 +43,7 @@ class SearchSettings:
     needs_information: bool  # The information is for standard errors, and not only for steps.
     watches_boundaries: bool = True
     radius: float = 2.0  # This is the radius of the first trust region.
-    is_futile: Callable[[Objective, Evaluation, QuadraticModel], bool] | None = (
-        None  # It is then abandoned.
-    )
+    is_futile: Callable[[Objective, Evaluation, QuadraticModel], bool] | None = None
 
 
 @dataclass
@@ -70,11 +62,8 @@ class Search:
         self, coordinates: Parameterization, settings: SearchSettings, counters: Counters
     ) -> None:
         self.coordinates, self.settings, self.counters = coordinates, settings, counters
-        self.objective, self.fixed, self.basis = (
-            coordinates.objective,
-            coordinates.fixed,
-            coordinates.basis,
-        )
+        self.objective, self.fixed = coordinates.objective, coordinates.fixed
+        self.basis = coordinates.basis
         self.boundaries: list[Boundary] = []
         if settings.watches_boundaries:
             self.boundaries = [*settings.limits, *zero_variances(self.fixed, settings.typical_sds)]
@@ -101,10 +90,8 @@ class Search:
 
     def _by_stages(self, vector: Floats, *, near: bool) -> OptimizeResult:
         plan = self.settings.plan
-        target, is_poor = (
-            self._with_information(plan.target),
-            plan.information is InformationQuality.POOR,
-        )
+        target = self._with_information(plan.target)
+        is_poor = plan.information is InformationQuality.POOR
         if plan.information is InformationQuality.EXACT:
             return self._optimise(target, vector)
         if plan.rough_pays and (is_poor or not near):
@@ -120,16 +107,14 @@ class Search:
         # then differences of the exact gradient take over.
         if not is_poor:
             found = self._optimise(target, vector, 8)
-            if found.termination in _INTERRUPTIONS:
+            if found.was_interrupted:
                 return found
-            if found.termination is Termination.CONVERGED and (
-                verified := self._verify_information(found)
-            ):
+            if verified := self._verify_information(found):
                 return verified
             vector = found.point.vector
         if self.last is not None:
             found = self._optimise(self._with_secants(), vector, 40, self.settings.decrement_tol)
-            if found.termination in _INTERRUPTIONS:
+            if found.was_interrupted:
                 return found
             if self._is_futile(found.point, found.quadratic):
                 return replace(found, termination=Termination.ABANDONED)
@@ -145,7 +130,7 @@ class Search:
     ) -> OptimizeResult:
         point = evaluate(vector, None if self.last is None else self.last.point)
         if point is None and self.last is not None:
-            return replace(self.last, termination=Termination.STUCK)
+            return replace(self.last, termination=Termination.STUCK, was_interrupted=False)
         if point is None:
             raise ImpossibleStart(
                 "the likelihood is 0, or overflows, at the starting values; check the offset, and "
@@ -295,6 +280,8 @@ class Search:
         information needs more accuracy than the value does, so a finer one gets a turn too.
         """
         quadratic, point, plan = found.quadratic, found.point, self.settings.plan
+        if found.termination is not Termination.CONVERGED:
+            return None
         if not self.settings.needs_information or not len(quadratic.curvatures):
             return found
         if not quadratic.curvatures.min() > 0:

@@ -51,7 +51,5 @@ def settings_to_try(values: Any) -> list[dict[str, float]]:
         or len({len(a) for a in arrays} - {1}) > 1
     ):
         raise ValueError("values must be sequences of one length, or single numbers")
-    return [
-        dict(zip(values, row, strict=True))
-        for row in np.transpose(np.broadcast_arrays(*arrays)).tolist()
-    ]
+    rows = np.transpose(np.broadcast_arrays(*arrays)).tolist()
+    return [dict(zip(values, row, strict=True)) for row in rows]

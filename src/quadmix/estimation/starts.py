@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from .._checks import Floats
+from .._checks import Floats, Integers
 from ..data.rows import MEAN
 from ..families import LINKS
 from ..likelihood.coefficients import CoefficientMap
@@ -33,10 +33,8 @@ def outcome_start(
     space, layout = model.space, model.coefficients.layouts[name]
     family, subject = space.spec.outcomes[name].family, name or "the response"
     # With all the entries at 0, the columns that still count are those with nothing to guess.
-    at_zero = model.coefficients.at(space.values(np.zeros(space.size)))[
-        model.coefficients.slices[name]
-    ]
-    known = np.flatnonzero(at_zero[: layout.offsets[1], 0]).tolist()
+    at_zero = model.coefficients.at(space.values(np.zeros(space.size)))
+    known = at_zero[model.coefficients.slices[name]][: layout.offsets[1], 0].nonzero()[0]
     sums, rows, shifts = model.total(_first_sums, name=name, known=known)
     values = dict(family.start_values(sums, subject))
     for predictor in family.predictors.keys() - {MEAN}:
@@ -66,7 +64,7 @@ def outcome_start(
     return OutcomeStart(values, np.sqrt(max(between, 0.1 * within)), unit)
 
 
-def _first_sums(part: PreparedModel, name: str, known: list[int]) -> tuple[Floats, int, Floats]:
+def _first_sums(part: PreparedModel, name: str, known: Integers) -> tuple[Floats, int, Floats]:
     """Return the family's sums, the number of rows, and the total offset of each log parameter."""
     outcome = part.outcomes[name]
     family, design, (_, offsets, estimated) = outcome.spec.family, outcome.design, outcome.layout
@@ -80,7 +78,7 @@ def _constant(part: PreparedModel, name: str, value: float) -> Floats:
     return np.full(part.outcomes[name].design.shape[1], value)
 
 
-def _target(part: PreparedModel, name: str, known: list[int], sums: Floats) -> Any:
+def _target(part: PreparedModel, name: str, known: Integers, sums: Floats) -> Any:
     outcome = part.outcomes[name]
     offset = sum(outcome.design[k] for k in known)
     return outcome.spec.family.start_target(outcome.kernel_rows(), offset, sums)
@@ -154,19 +152,13 @@ def starting_vector(
     for name, start in starts.items():
         for key, own in start.values.items():
             values[space.by_outcome[name][key].value_slice] = own
-    columns = np.concatenate(
-        [
-            conditioned[name].root[:, coefficients.layouts[name].of(MEAN, "z")]
-            / starts[name].effect_sd
-            for name in spec.with_random_terms
-        ]
-    )
+    z = {name: coefficients.layouts[name].of(MEAN, "z") for name in spec.with_random_terms}
+    columns = np.concatenate([conditioned[n].root[:, z[n]] / starts[n].effect_sd for n in z])
     sizes, root = np.linalg.norm(columns, axis=0), space.covariance.matrix(values)[:, 1:]
     for term in spec.random_terms:
         if own := [k for k in term.effects if k not in absent_effects]:
-            triangle = require_independent(
-                columns[:, own], sizes[own], [spec.effects[k] for k in own]
-            )
+            names = [spec.effects[k] for k in own]
+            triangle = require_independent(columns[:, own], sizes[own], names)
             shares = np.where(np.array(own) == 0, 1.0, _SLOPE_SHARE)
             root[np.ix_(own, own)] = dtrtri(triangle)[0] * shares
     return space.vector(values)

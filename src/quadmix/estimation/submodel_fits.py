@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ..data.rows import MEAN
 from ..spec.associations import CURRENT_VALUE
+from ..spec.model import qualified
 from .result import FitResult
 
 
@@ -40,13 +41,11 @@ class SubmodelFit:
 def submodel_fit(result: FitResult, name: str) -> SubmodelFit:
     """Pick one outcome's own out of all the estimates and standard errors."""
     errors: dict[str, float] = {}
-    outcome, by_key = result.space.spec.outcomes[name], {}
+    outcome, prefix, by_key = result.space.spec.outcomes[name], qualified(name, ""), {}
     for key, block in result.space.by_outcome[name].items():
         own = [each for each in result.space.all[block.entry_slice] if each.name in result.reported]
         by_key[key] = {each.label: result.estimates.item(each.entry) for each in own}
-        errors |= {
-            each.name[len(name) + bool(name) :]: result.errors.item(each.entry) for each in own
-        }
+        errors |= {p.name.removeprefix(prefix): result.errors.item(p.entry) for p in own}
     return SubmodelFit(
         outcome.family.name,
         outcome.family.link,

@@ -49,6 +49,10 @@ class QuadraticModel:
         return sizes.clip(min=1e-15 * sizes.max(initial=0) + 1e-200)
 
     @property
+    def covariance_root(self) -> Floats:
+        return self.axes / np.sqrt(self.safe_curvatures)
+
+    @property
     def newton_step(self) -> Floats:
         return self.slopes / self.safe_curvatures
 
@@ -76,11 +80,9 @@ class QuadraticModel:
     def rises_from_saddle(self, radius: float, noise: float) -> bool:
         return bool(-0.5 * self.curvatures[:1].sum() * min(radius, 0.3) ** 2 > noise)
 
-    def is_maximum(self, tolerance: float, stalls: int) -> bool:
-        # Along a ridge, or on the way to infinity, the quadratic model never settles.
-        return self.decrement < tolerance and (
-            self.is_settled or self.decrement < 1e-4 * tolerance or stalls >= 3
-        )
+    def is_steady(self, tolerance: float, stalls: int) -> bool:
+        # Along a ridge, or on the way to infinity, the curvatures never settle.
+        return self.is_settled or self.decrement < 1e-4 * tolerance or stalls >= 3
 
     def gain(self, step: Floats) -> float:
         return float(step @ (self.slopes - 0.5 * self.curvatures * step))
@@ -94,13 +96,11 @@ class OptimizeResult:
     quadratic: QuadraticModel
     termination: Termination
     evaluations: int
+    was_interrupted: bool = False
 
 
 def quadratic_at(point: Evaluation, fixed: FixedParameters, basis: Floats) -> QuadraticModel:
-    assert point.information is not None
-    tangents, gradient, information = fixed.along_surface(
-        point.vector, basis, point.gradient, point.information
-    )
+    tangents, gradient, information = fixed.along_surface(point, basis)
     curvatures, axes = np.linalg.eigh(information)
     return QuadraticModel(tangents @ axes, curvatures, gradient @ axes)
 
@@ -126,13 +126,12 @@ def trust_region_newton(
     while True:
         error = np.nan_to_num(point.error, posinf=0)
         noise = 1e-14 * abs(point.value) + 1e-3 * min(tolerance, 1e-4) + error
-        arrived = (
-            quadratic.decrement < tolerance if roughly else quadratic.is_maximum(tolerance, stalls)
-        )
+        arrived = quadratic.decrement < tolerance
+        arrived = arrived and (roughly or quadratic.is_steady(tolerance, stalls))
         if arrived and not quadratic.rises_from_saddle(radius, noise):
             return OptimizeResult(point, quadratic, Termination.CONVERGED, evaluations)
         if termination := interrupt(point, quadratic, evaluations):
-            return OptimizeResult(point, quadratic, termination, evaluations)
+            return OptimizeResult(point, quadratic, termination, evaluations, was_interrupted=True)
         if evaluations >= most_steps:
             return OptimizeResult(point, quadratic, Termination.OUT_OF_STEPS, evaluations)
         if radius < (0.1 if roughly else 1e-9) or stalls >= 12:

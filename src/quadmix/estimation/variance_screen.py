@@ -14,6 +14,7 @@ from scipy.linalg.lapack import dtrtri
 
 from .._checks import Floats
 from ..data.rows import MEAN
+from ..likelihood.backends.base import BackendRequest
 from ..quadrature.covariance import upper_cholesky
 from .conditioning import triangular_root
 from .problem import FitProblem, LocalMaximum
@@ -70,14 +71,11 @@ class VarianceScreen:
         columns = np.concatenate([effects @ self.axes, fixed / self.sizes], axis=1)
         if (transform := objective.chain_rule.transform) is not None:
             columns = transform @ columns
-        by_part = problem.model.each(
-            cluster_sums,
-            problem.backends,
-            point.warm_start,
-            coefficients=objective.chain_rule.coefficients(point.vector),
-            components=PrincipalComponents(self.variances, columns.T, from_modes, self.paths),
-            workers=problem.options.workers,
-        )
+        coefficients = objective.chain_rule.coefficients(point.vector)
+        request = BackendRequest(problem.plan.target, coefficients, objective.workers)
+        components = PrincipalComponents(self.variances, columns.T, from_modes, self.paths)
+        kept = problem.backends, point.warm_start
+        by_part = problem.model.each(cluster_sums, *kept, request=request, components=components)
         self.sums = [ClusterSums.joined(parts) for parts in zip(*by_part, strict=True)]
         pairs = zip(self.paths, self.sums, strict=True)
         self.precision = max((self._fitted(p) * own.mean_precision for p, own in pairs), default=0)
@@ -112,9 +110,8 @@ class VarianceScreen:
     def _free_coefficients(self) -> tuple[list[int], Floats]:
         """Return their entries of the vector, and how each combines the design columns."""
         space, coefficients = self.space, self.problem.model.coefficients
-        jacobian = self.problem.objective.chain_rule.full_jacobian(self.vector, None)[
-            :: coefficients.axes
-        ]
+        chain_rule = self.problem.objective.chain_rule
+        jacobian = chain_rule.full_jacobian(self.vector, None)[:: coefficients.axes]
         free = [k for block in space.blocks(MEAN) for k in block.entries]
         for block in space.blocks("thresholds"):
             # Raising all the thresholds is the same as lowering a random intercept's mean.

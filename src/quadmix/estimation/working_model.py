@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._checks import Floats
-from ..likelihood.backends.base import LocalBackend
 from ..likelihood.prepared import PreparedModel
 
 _LEAST_PRECISION = 1e-6
@@ -67,16 +66,11 @@ class ClusterSums(NamedTuple):
 
 
 def cluster_sums(
-    part: PreparedModel,
-    backend: LocalBackend | None,
-    warm_start: Any,
-    coefficients: Floats,
-    components: PrincipalComponents,
-    workers: int,
+    part: PreparedModel, backend: Any, start: Any, request: Any, components: PrincipalComponents
 ) -> list[ClusterSums]:
-    """Return the sums for each of the paths, for one partition."""
+    """Return the sums for each of the paths, for one partition and its warm `start`."""
     backend, count = backend or part.backend, len(components.variances)
-    found = backend.working_model(coefficients, components.columns[:count], workers, warm_start)
+    found = backend.working_model(request, components.columns[:count], start)
     fixed = components.columns[count:]
     # Each component and cluster has its products with the components, columns and response.
     sums = np.empty((count, len(components.columns) + 1, found.by_cluster.shape[2]))
@@ -96,10 +90,9 @@ def cluster_sums(
     finer, firsts = finest, np.arange(len(level.weights))
     for effects, grouping in zip(coarser[::-1], part.groupings[-2::-1], strict=True):
         sums, totals = level.integrated(finer)
-        edges = np.searchsorted(firsts, grouping.from_finest(np.arange(len(values.T) + 1))[:-1])
-        level = _GroupingSums(
-            np.add.reduceat(sums, edges, axis=2), totals, level.weights[edges], components
-        )
+        edges = np.searchsorted(firsts, grouping.firsts)
+        sums = np.add.reduceat(sums, edges, axis=2)
+        level = _GroupingSums(sums, totals, level.weights[edges], components)
         profiles[:0], finer, firsts = level.profiles(effects), effects, firsts[edges]
     return profiles
 

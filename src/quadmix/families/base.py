@@ -206,11 +206,8 @@ FAMILIES: dict[str, type[Family]] = {}
 
 def find_family(name: str, link: str | None, source: str | None = "arrays") -> Family:
     """Return a family by name. `source` is "arrays" or "formulas", or None for either."""
-    offered = {
-        key: each.aliases
-        for key, each in FAMILIES.items()
-        if source is None or each.only_from in (None, source)
-    }
+    kept = (own for own in FAMILIES.values() if source is None or own.only_from in (None, source))
+    offered = {own.name: own.aliases for own in kept}
     try:
         family = FAMILIES[one_of("family", name, offered)]
     except ValueError as error:

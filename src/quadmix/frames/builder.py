@@ -48,9 +48,8 @@ class ModelBuilder:
         for name, each in submodels.items():
             if each.association is None:
                 _check_direct(name, each)
-                self.direct[name] = learn_submodel(
-                    each, each.formula, None if self.direct else weights, (), states
-                )
+                self.direct[name] = learn_submodel(each, each.formula, weights, (), states)
+                weights = None
         if not self.direct:
             raise ValueError(
                 "one submodel needs a random term, such as (1 | id), and no association"
@@ -59,14 +58,9 @@ class ModelBuilder:
         self.effects, self.random_terms = self._join_effects()
         self.associations: dict[str, Association] = {}
         self.trends: dict[str, Trend] = {}
-        self.parts = {
-            name: self.direct.get(name) or self._associate(name, each)
-            for name, each in submodels.items()
-        }
+        self.parts = {k: self.direct.get(k) or self._associate(k, v) for k, v in submodels.items()}
         for name, part in self.parts.items():
-            notes = part.notes(
-                part.data.y.sum() if part.encoder.family.has_event_times else 0, part.table.dropped
-            )
+            notes = part.notes(part.data.y.sum(), part.table.dropped)
             part.encoder = replace(part.encoder, notes=notes + self._check_ids(name))
         for name, part in self.parts.items():
             if competitors := self._check_follow_up(name):
@@ -81,9 +75,7 @@ class ModelBuilder:
         groupings, is_joint = self.direct[self.first].encoder.groupings, len(self.direct) > 1
         if any(part.encoder.groupings != groupings for part in self.direct.values()):
             raise ValueError("the submodels' random terms must all have the same grouping columns")
-        if is_joint and any(
-            len(part.random_terms) != len(groupings) for part in self.direct.values()
-        ):
+        if is_joint and {len(own.random_terms) for own in self.direct.values()} != {len(groupings)}:
             raise ValueError(
                 "if several submodels have random terms, give each one per level, with one bar"
             )
@@ -121,9 +113,8 @@ class ModelBuilder:
         extra, kind = first.id_columns, one_of("association", own.association, ASSOCIATIONS)
         if kind == CURRENT_VALUE:
             source = self.first if own.source is None and len(self.direct) == 1 else own.source
-            source = one_of(
-                "source, the submodel whose current value is meant,", source, self.direct
-            )
+            argument = "source, the submodel whose current value is meant,"
+            source = one_of(argument, source, self.direct)
             extra += self._add_trend(name, own, source)
         elif own.source is not None:
             raise ValueError("source belongs to association='current_value'")
@@ -150,10 +141,8 @@ class ModelBuilder:
         return needed if family_of(own).has_event_times else [*needed, own.time]
 
     def _match_rows(self, name: str, other: str) -> tuple[Integers, Integers, int]:
-        part = self.parts[name]
-        return part.encoder.match_rows(
-            part.table, self.parts[other].table, (repr(name), repr(other))
-        )
+        part, names = self.parts[name], (repr(name), repr(other))
+        return part.encoder.match_rows(part.table, self.parts[other].table, names)
 
     def _check_ids(self, name: str) -> tuple[str, ...]:
         """Check a submodel's ids against those of the first, and return any note on them."""
@@ -173,9 +162,8 @@ class ModelBuilder:
             )
         # Ids that are in one table only may be right, or else may be spelled in two ways.
         here, there = np.count_nonzero(visits == 0), np.count_nonzero(tally == 0)
-        return (f"Ids found only here: {here:,}; only in {self.first}: {there:,}",) * bool(
-            here or there
-        )
+        note = f"Ids found only here: {here:,}; only in {self.first}: {there:,}"
+        return (note,) if here or there else ()
 
     def _check_follow_up(self, name: str) -> tuple[str, ...]:
         """Check a survival submodel against the others, and return those that it competes with."""
@@ -190,21 +178,10 @@ class ModelBuilder:
             where = f"{self.associations[name].source!r}, whose current value is in that hazard"
             refuse_response_as_covariate(encoder.formula, self.trends[name].covariates, where)
         others = {other: each for other, each in self.parts.items() if other != name}
-        visits = (
-            Visits(other, each.encoder, each.submodel.data, each.table)
-            for other, each in others.items()
-        )
+        visits = (Visits(k, v.encoder, v.submodel.data, v.table) for k, v in others.items())
         require_visits_within_follow_up(name, encoder, part.table, data.time, visits)
-        return tuple(
-            other
-            for other, each in others.items()
-            if each.encoder.family.has_event_times
-            and are_competing(
-                self._match_rows(name, other)[:2],
-                (data.time, each.data.time),
-                (data.y, each.data.y),
-            )
-        )
+        timed = {k: v.data for k, v in others.items() if v.encoder.family.has_event_times}
+        return tuple(k for k in timed if are_competing(self._match_rows(name, k), data, timed[k]))
 
     def _time_rule(self, name: str, visits: SubmodelData | None) -> TimeRule | None:
         part, last = self.parts[name], 0.0
@@ -223,18 +200,14 @@ class ModelBuilder:
     def outcome_spec(self, name: str) -> OutcomeSpec:
         encoder, association = self.parts[name].encoder, self.associations.get(name)
         rule = self._time_rule(name, self._source_of(name))
-        names = {
-            key: column_names(encoder.design.layouts[key]) for key in encoder.family.predictors
-        }
+        names = {k: column_names(encoder.design.layouts[k]) for k in encoder.family.predictors}
         baseline = rule.baseline_names() if rule else ()
         for clash in set(baseline) & set(names[MEAN]):
             raise ValueError(f"a column is named {clash!r}, as one of the baseline's is; rename it")
         predictors = {key: PredictorSpec(own) for key, own in names.items()}
         predictors[MEAN] = PredictorSpec(names[MEAN] + baseline, bool(encoder.design.offsets))
         associations = () if association is None else (association,)
-        return OutcomeSpec(
-            encoder.family, predictors, associations, rule, encoder.weights is not None
-        )
+        return OutcomeSpec(encoder.family, predictors, associations, rule, bool(encoder.weights))
 
     def _source_of(self, name: str) -> SubmodelData | None:
         return self.direct[self.associations[name].source or ""] if name in self.trends else None

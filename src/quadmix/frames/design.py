@@ -91,9 +91,8 @@ def learn_submodel(
     """
     family = family_of(submodel)
     others = predictor_formulas(submodel, family)
-    table = read_table(
-        submodel.data, used_columns(formula, others, weights, extra), drop_missing=True
-    )
+    used = used_columns(formula, others, weights, extra)
+    table = read_table(submodel.data, used, drop_missing=True)
     parsed, predictors = parse_formula(formula), predictors_of(formula, others)
     groupings = find_groupings(parsed.random, table)
     numbers = {frozenset(names): number for number, names in enumerate(groupings)}
@@ -144,11 +143,8 @@ def learn_submodel(
         raise table.too_few_values(f"{response.name} has no events to estimate a hazard from")
     knots: tuple[float, ...] = ()
     if family.has_spline_baseline:
-        last = float(data.time.max())
-        knots = (
-            *_inner_knots(submodel.baseline_knots, data.time[data.y == 1], last).tolist(),
-            last,
-        )
+        last, events = float(data.time.max()), data.time[data.y == 1]
+        knots = (*_inner_knots(submodel.baseline_knots, events, last).tolist(), last)
     return SubmodelData(submodel, table, encoder, data, terms, knots, columns.get("cluster"))
 
 

@@ -13,6 +13,7 @@ from ..data.rows import MEAN
 from ..likelihood.dask import DaskModel, Partitions
 from ..likelihood.design import PreparedOutcome
 from ..likelihood.prepared import PreparedModel
+from ..prediction.inputs import RequiredColumns
 from ..spec.model import ModelSpec
 from .builder import ModelBuilder
 from .columns import TooFewValues, missing_values, no_rows_left, require_one_column, require_rows
@@ -139,7 +140,7 @@ def _prepare_partition(
     rows = rows.sort_index()  # The sums must not depend on the order in which a shuffle delivers.
     with naming_origins(rows):
         extra = [] if weights is None else [weights]
-        table, data = encoder.read(rows, history=True, ids=True, trials=True, extra=extra)
+        table, data = encoder.read(rows, RequiredColumns(ids=True), extra, history=True)
         refuse_numbers_split_as_text(table, encoder.id_columns)
         by_cluster = None if weights is None else cluster_weights(data.groups[0], table, weights)
     outcome = PreparedOutcome(spec.outcomes[""], data, identities)

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._checks import Floats, Integers
+from .._checks import Floats
+from ..data.rows import OutcomeData
 from .columns import Table, column_names_of, read_table
 from .expressions import Node
 from .formula import parse_formula
@@ -39,9 +40,8 @@ def require_visits_within_follow_up(
             continue
         if (times := _times_of(visits, encoder.time)) is None:
             continue
-        own, theirs, count = encoder.match_rows(
-            table, visits.table, (repr(name), repr(visits.name))
-        )
+        names = repr(name), repr(visits.name)
+        own, theirs, count = encoder.match_rows(table, visits.table, names)
         limits = np.full(count, -np.inf)
         np.maximum.at(limits, own, ends)
         limits = np.where(limits < 0, np.inf, limits)[theirs]
@@ -50,10 +50,8 @@ def require_visits_within_follow_up(
             rounding = max(_rounding(ends), _rounding(times[~np.isnan(times)]))
             late &= times > limits + min(rounding, _MOST_ROUNDING * ends.max())
         for row in np.flatnonzero(late)[:1].tolist():
-            subject = ", ".join(
-                f"{column} {visits.table.columns[column].value_at(row)!r}"
-                for column in encoder.id_columns
-            )
+            ids = {column: visits.table.columns[column] for column in encoder.id_columns}
+            subject = ", ".join(f"{column} {ids[column].value_at(row)!r}" for column in ids)
             raise ValueError(
                 f"the subject with {subject} has a visit at {encoder.time} = {times[row]:g} (row "
                 f"{visits.table.rows[row]} of {visits.name!r}), after its event or censoring at "
@@ -106,13 +104,13 @@ def _end_of(time: Node) -> Node:
     return time
 
 
-def are_competing(
-    clusters: tuple[Integers, Integers], times: tuple[Floats, Floats], events: tuple[Floats, Floats]
-) -> bool:
+def are_competing(matched: tuple[Any, ...], first: OutcomeData, second: OutcomeData) -> bool:
     """Tell whether two event tables have the same times, and never two events for one subject.
 
-    Either may lack some of the other's rows, as it does where a covariate is missing.
+    `matched` begins with the subject of each row of the two. Either may lack some of the other's
+    rows, as it does where a covariate is missing.
     """
+    clusters, times, events = matched[:2], (first.time, second.time), (first.y, second.y)
     # Single precision hides the differences between two ways of computing one time.
     ranks = np.unique(np.concatenate(times).astype(np.float32), return_inverse=True)[1]
     keys, inverse = np.unique(np.concatenate(clusters) * len(ranks) + ranks, return_inverse=True)

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from ..data.clusters import CodedIds
+from ..data.clusters import CodedIds, find_finest_clusters
 from ..likelihood.backends import require_supported_groupings
 from .columns import Table
 from .formula import ParsedRandomTerm
@@ -43,14 +43,8 @@ def read_groups(names: tuple[str, ...], table: Table) -> CodedIds:
     parts = [_read_groups(name, table) for name in names]
     if len(parts) == 1:
         return parts[0]
-    codes = parts[0].codes
-    for part in parts[1:]:
-        # Renumbering after each column keeps the codes below the square of the row count.
-        codes, distinct = pd.factorize(codes * len(part.labels) + part.codes, sort=True)
-    member = np.empty(len(distinct), dtype=np.int64)
-    member[codes] = np.arange(len(codes))
-    ids = zip(*(part.labels[part.codes[member]].tolist() for part in parts), strict=True)
-    return CodedIds(codes, np.fromiter(ids, dtype=object, count=len(member)))
+    found = find_finest_clusters(parts, len(table.rows))
+    return CodedIds(found.codes(), found.labels)
 
 
 def _read_groups(name: str, table: Table) -> CodedIds:

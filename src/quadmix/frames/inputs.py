@@ -8,8 +8,15 @@ import numpy as np
 from .._checks import Floats
 from ..data.rows import OutcomeData
 from ..estimation.result import FitResult
-from ..prediction.batches import table_name
-from ..prediction.inputs import FINE_SEARCH, PredictionInput, RequiredColumns, Tables, unknown_past
+from ..prediction.batches import NamedRows, history_name
+from ..prediction.inputs import (
+    FINE_SEARCH,
+    BothTables,
+    PredictionInput,
+    RequiredColumns,
+    Tables,
+    unknown_past,
+)
 from ..prediction.linear import KnownParameters
 from ..prediction.rows import Rows
 from .columns import Table, column_names_of, row_count
@@ -42,28 +49,22 @@ class FrameInput(PredictionInput):
         if isinstance(data, Rows) or len(self.encoders) == 1:
             return super().other_outcomes_of(data, name, history=history)
         available = set(column_names_of(data))
-        needed = {
-            other: set(each.columns(history=history)) for other, each in self.encoders.items()
-        }
+        needed = {k: set(v.columns(history=history)) for k, v in self.encoders.items()}
         if needed[name] <= available:
             return []
         return [other for other, own in needed.items() if own - needed[name] and own <= available]
 
     def as_response(self, name: str, draws: Floats) -> Any:
         levels, family = self.encoders[name].response_levels, self.encoders[name].family
-        return (
-            draws
-            if levels is None
-            else np.array(levels)[draws.astype(np.intp) - family.has_categories]
-        )
+        if levels is None:
+            return draws
+        return np.array(levels)[draws.astype(np.intp) - family.has_categories]
 
     def in_place(self, name: str, values: Floats) -> Floats:
         kept, dropped = self.encoders[name].kept, self.encoders[name].dropped
         return values if kept is None else Table({}, kept, dropped).in_place(values, np.nan)
 
-    def read(
-        self, new: Tables, history: Tables, required: RequiredColumns
-    ) -> tuple[dict[str, OutcomeData], dict[str, OutcomeData]]:
+    def read(self, new: Tables, history: Tables, required: RequiredColumns) -> BothTables:
         for name in new:
             if others := self.encoders[name].competitors:
                 raise ValueError(
@@ -84,9 +85,7 @@ class FrameInput(PredictionInput):
             if data is not None and row_count(data)
         }
         required = required._replace(ids=required.ids or bool(before))
-        after = {
-            name: self._read(name, data, required, [], history=False) for name, data in new.items()
-        }
+        after = {k: self._read(k, v, required, [], history=False) for k, v in new.items()}
         past = {name: table for name, (table, _) in before.items()}
         for name, (table, rows) in before.items():
             if outcomes[name].family.has_event_times:
@@ -106,10 +105,7 @@ class FrameInput(PredictionInput):
             if name in self.searched and (rule := outcomes[name].time_rule):
                 ends = rows.time if rows.start is None else np.maximum(rows.time, rows.start)
                 rows.breaks = current.breaks(ends, rule)
-        return (
-            {name: rows for name, (_, rows) in after.items()},
-            {name: rows for name, (_, rows) in before.items()},
-        )
+        return [[NamedRows(name, own[name][1]) for name in own] for own in (after, before)]
 
     def _read(
         self,
@@ -127,9 +123,7 @@ class FrameInput(PredictionInput):
         extra = [column for column in optional if column in available]
         if (time := self._time_column(name, required)) is not None:
             extra.append(time)
-        table, rows = encoder.read(
-            data, history=history, ids=required.ids, trials=required.trials, extra=extra
-        )
+        table, rows = encoder.read(data, required, extra, history=history)
         if time is not None:
             rows.time = table.numbers(time)
         return table, rows
@@ -155,9 +149,7 @@ class FrameInput(PredictionInput):
         encoder, last = self.encoders[name], np.zeros(len(table.rows))
         visited, timed, recorded = np.zeros((3, len(last)), dtype=bool)
         for other, rows in past.items():
-            own, theirs, count = encoder.match_rows(
-                table, rows, ("new", table_name(other, history=True))
-            )
+            own, theirs, count = encoder.match_rows(table, rows, ("new", history_name(other)))
             present = np.bincount(theirs, minlength=count)[own] > 0
             if other == name:
                 recorded = present

@@ -58,10 +58,8 @@ def read_response(expression: Expression, evaluator: Evaluator) -> Response:
         return Response(name, evaluator.numbers(root, name))
     variable = evaluator.variable(expression)
     if isinstance(variable, Categories):
-        codes = variable.codes.astype(np.float64)
-        return Response(
-            name, codes, levels=variable.levels, ordered=variable.ordered, labelled=True
-        )
+        codes, levels = variable.codes.astype(np.float64), variable.levels
+        return Response(name, codes, levels=levels, ordered=variable.ordered, labelled=True)
     (values,) = variable
     if values.dtype.kind == "b":
         return Response(name, values.astype(np.float64), levels=(False, True), ordered=True)
@@ -74,9 +72,8 @@ def encode_response(
     """Return the checked responses and any trials. An error names the user's own row."""
     y, trials = response.values, response.trials
     if family.has_categories and levels is not None:
-        y = np.add(
-            np.searchsorted(levels, y) if response.levels is None else y, 1, dtype=np.float64
-        )
+        codes = np.searchsorted(levels, y) if response.levels is None else y
+        y = np.add(codes, 1, dtype=np.float64)
     elif levels is None and response.labelled and response.levels:
         raise TypeError(
             f"the {family.name} response {response.name} must be numeric, but holds values "

@@ -11,6 +11,7 @@ from ..data.clusters import CodedIds, find_finest_clusters, join_codes
 from ..data.rows import MEAN, OutcomeData, Predictor
 from ..data.spelling import require_one_spelling
 from ..families import Family, checked_counts
+from ..prediction.inputs import RequiredColumns
 from ..prediction.rows import checked_times
 from .columns import Table, column_names_of, read_table
 from .encoder import DesignEncoder
@@ -79,10 +80,7 @@ class SubmodelEncoder:
     def ids(self, table: Table) -> tuple[CodedIds, ...]:
         """Return the ids in each grouping. They need only differ within a coarser cluster."""
         pairs = zip(self.groupings, ((), *self.groupings), strict=False)
-        own = (
-            tuple(name for name in finer if name not in coarser) or finer
-            for finer, coarser in pairs
-        )
+        own = (tuple(k for k in finer if k not in coarser) or finer for finer, coarser in pairs)
         return tuple([read_groups(names, table) for names in own])
 
     def with_all_effects(self, z: Floats) -> Floats:
@@ -111,9 +109,8 @@ class SubmodelEncoder:
         if response is not None:
             if self.trials:
                 response = as_successes(response, table, self.trials)
-            data.y, data.trials = encode_response(
-                response, self.response_levels, self.family, table
-            )
+            levels = self.response_levels
+            data.y, data.trials = encode_response(response, levels, self.family, table)
             data.time = response.times
         elif self.trials and self.trials in table.columns:
             data.trials = checked_counts("trials", row_weights(table, self.trials))
@@ -125,30 +122,26 @@ class SubmodelEncoder:
         return data
 
     def read(
-        self, data: Any, *, history: bool, ids: bool, trials: bool, extra: Sequence[str]
+        self, data: Any, required: RequiredColumns, extra: Sequence[str], *, history: bool
     ) -> tuple[Table, OutcomeData]:
         """Read a data frame. Only a history may have missing values, whose rows it loses."""
         expression = parse_formula(self.formula).response
-        root, available = expression.root, column_names_of(data) if trials else ()
+        root, available = expression.root, column_names_of(data) if required.trials else ()
         # New rows need their trials and weights only for draws, which say so if they are lacking.
         sized = root.operation == "cbind" and set(root.columns()) <= set(available)
         names = [*self.columns(history=history or sized), *extra]
-        names += [
-            name for name in (self.weights, self.trials) if name and (history or name in available)
-        ]
-        table = read_table(data, names + self.id_columns * ids, drop_missing=history)
+        names += [k for k in (self.weights, self.trials) if k and (history or k in available)]
+        table = read_table(data, names + self.id_columns * required.ids, drop_missing=history)
         matrices, offset = self.design.encode(table)
         levels = {} if self.response_levels is None else {expression: self.response_levels}
-        evaluator = Evaluator(
-            table, training=False, levels=levels, states=dict(self.response_states)
-        )
+        states = dict(self.response_states)
+        evaluator = Evaluator(table, training=False, levels=levels, states=states)
         response = read_response(expression, evaluator) if history or sized else None
         rows = self.rows(table, matrices, offset, response)
         if root.operation == "Surv" and not history:
-            rows.time = checked_times(
-                "time", evaluator.numbers(root.operands[0], expression.name), len(rows)
-            )
-        rows.groups = self.ids(table) if ids else ()
+            horizons = evaluator.numbers(root.operands[0], expression.name)
+            rows.time = checked_times("time", horizons, len(rows))
+        rows.groups = self.ids(table) if required.ids else ()
         return table, rows
 
     def match_rows(

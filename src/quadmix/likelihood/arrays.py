@@ -104,48 +104,26 @@ def _correlated_sets(
 
 
 def known_outcome(
-    y: ArrayLike,
-    eta: ArrayLike,
-    z: ArrayLike | None,
-    groups: Any,
-    family: str = "bernoulli",
-    link: str | None = None,
-    trials: ArrayLike | None = None,
-    dispersion: Any = None,
-    zero_probability: ArrayLike | None = None,
-    thresholds: ArrayLike | None = None,
-    inner_groups: Any = None,
-    inner_z: ArrayLike | None = None,
+    y: ArrayLike, eta: ArrayLike, z: ArrayLike | None, groups: Any, **options: Any
 ) -> tuple[Outcome, dict[str, Any]]:
-    """Return an outcome whose predictors are given row by row, and its fields of Parameters."""
-    law, y = find_family(family, link), np.atleast_1d(numeric("y", y))
-    if law.has_event_times:
-        raise ValueError(f"the {family} family needs times or exposures; use Outcome and Model")
-    law.check_option("zero_probability", zero_probability)
-    law.check_option("thresholds", thresholds)
-    zero_logit = None
-    if zero_probability is not None:
-        probability = by_row("zero_probability", zero_probability, len(y))
+    """Return an outcome from the arguments of `marginal_loglik`, and its fields of Parameters."""
+    fields = {name: options.pop(name, None) for name in ("dispersion", "thresholds")}
+    probability, y = options.pop("zero_probability", None), np.atleast_1d(numeric("y", y))
+    for name in options.keys() - {"family", "link", "trials", "inner_groups", "inner_z"}:
+        raise TypeError(f"{name} is not an argument of marginal_loglik")
+    family = find_family(options.setdefault("family", "bernoulli"), options.get("link"))
+    if family.has_event_times:
+        raise ValueError(
+            f"the {family.name} family needs times or exposures; use Outcome and Model"
+        )
+    family.check_option("zero_probability", probability)
+    family.check_option("thresholds", fields["thresholds"])
+    if probability is not None:
+        probability = by_row("zero_probability", probability, len(y))
         valid = (probability >= 0) & (probability < 1)
         require(valid, "zero_probability", probability, "it must be at least 0 and below 1")
-        zero_logit = np.maximum(logit(probability), -FAR)
-    outcome = Outcome(
-        y,
-        by_row("eta", eta, len(y)),
-        z,
-        groups,
-        family=family,
-        link=link,
-        trials=trials,
-        zero_x=zero_logit,
-        categories=None if thresholds is None else finite("thresholds", thresholds).size + 1,
-        inner_groups=inner_groups,
-        inner_z=inner_z,
-        x_names=["eta"],
-    )
-    return outcome, {
-        "coef": 1.0,
-        "dispersion": dispersion,
-        "thresholds": thresholds,
-        "zero_coef": None if zero_logit is None else 1.0,
-    }
+        options["zero_x"], fields["zero_coef"] = np.maximum(logit(probability), -FAR), 1.0
+    if fields["thresholds"] is not None:
+        options["categories"] = finite("thresholds", fields["thresholds"]).size + 1
+    outcome = Outcome(y, by_row("eta", eta, len(y)), z, groups, x_names=["eta"], **options)
+    return outcome, fields | {"coef": 1.0}

@@ -32,9 +32,8 @@ class CoefficientMap:
                 if key in indices:
                     products.append((first + indices[key][column], axis, left, right))
             for coefficient, left in ("", ONE), *space.family_indices(name):
-                products += [
-                    (first + k, 0, left, ONE) for k in indices.get((FAMILY, coefficient), ())
-                ]
+                own = indices.get((FAMILY, coefficient), ())
+                products += [(first + column, 0, left, ONE) for column in own]
         self.products = np.array(products, dtype=PRODUCT)
 
     def at(self, values: Floats) -> Floats:

@@ -15,7 +15,7 @@ import dask
 import numpy as np
 
 from ..quadrature.integrals import Integrals
-from .backends.base import Backend, CoefficientDerivatives, DerivativeRequest
+from .backends.base import Backend, BackendRequest, CoefficientDerivatives
 from .prepared import PartitionedModel, PerPartition, PreparedModel, Result
 
 _dask: Any = dask  # Its functions have no annotations.
@@ -68,9 +68,8 @@ class DaskModel(Partitions, PartitionedModel):
 
     def __init__(self, values: Sequence[Any]) -> None:
         super().__init__(values)
-        ((self.coefficients, self.has_cluster_weights, self._traits),) = Partitions(
-            values[:1]
-        ).each(_outline)
+        (outline,) = Partitions(values[:1]).each(_outline)
+        self.coefficients, self.has_cluster_weights, self._traits = outline
         self.backend = self.joined(None)
 
     def joined(self, backends: PerPartition) -> Backend:
@@ -96,21 +95,18 @@ class DaskBackend(Backend):
         self.partitions, self.backends = partitions, backends
         self.is_exact, self.difference_step = is_exact, difference_step
 
-    def derivatives(self, request: DerivativeRequest, warm_start: Any) -> CoefficientDerivatives:
+    def derivatives(self, request: BackendRequest, warm_start: Any) -> CoefficientDerivatives:
         assert not request.scores, (
             "each cluster has a row of them, so they stay with the partitions"
         )
         passes = Partitions(self.partitions.keep(_pass, self.backends, warm_start, request=request))
-        values, errors, statuses, gradients, matrices = zip(
-            *passes.each(itemgetter("totals")), strict=True
-        )
+        totals, starts = passes.each(itemgetter("totals")), passes.keep(itemgetter("start"))
+        values, errors, statuses, gradients, matrices = zip(*totals, strict=True)
         integrals = Integrals(np.array(values), np.array(errors), np.array(statuses))
         with np.errstate(all="ignore"):  # Far from the data these overflow; callers test the value.
             matrix = np.sum(matrices, axis=0) if request.information else None
             gradient = np.sum(gradients, axis=0)
-        return CoefficientDerivatives(
-            integrals, gradient, matrix, None, passes.keep(itemgetter("start"))
-        )
+        return CoefficientDerivatives(integrals, gradient, matrix, None, starts)
 
 
 def _outline(part: PreparedModel) -> tuple[Any, ...]:
@@ -119,7 +115,7 @@ def _outline(part: PreparedModel) -> tuple[Any, ...]:
 
 
 def _pass(
-    part: PreparedModel, backend: Backend | None, warm_start: Any, request: DerivativeRequest
+    part: PreparedModel, backend: Backend | None, warm_start: Any, request: BackendRequest
 ) -> dict[str, Any]:
     own = backend or part.backend
     found, gradient, information, _, warm_start = own.derivatives(request, warm_start)

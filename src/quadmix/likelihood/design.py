@@ -58,10 +58,8 @@ class PreparedOutcome:
             order, offsets = sorting_order(codes, count), offsets_of(codes, count)
         self.layout, slots = _lay_out(spec, rows, identities)
         denominators = rows.trials if rows.exposure is None else rows.exposure
-        multipliers = family.multipliers(rows.weights)
-        self.block = row_block(
-            family.kernel, offsets, rows.y, denominators, multipliers, slots, order
-        )
+        vectors = rows.y, denominators, family.multipliers(rows.weights)
+        self.block = row_block(family.kernel, offsets, *vectors, slots, order)
         # Only these two cannot be read back from the block.
         others = (rows.weights, rows.time) if owners is None else (None, None)
         self._weights, self._time = (_sorted(each, order) for each in others)
@@ -78,9 +76,8 @@ class PreparedOutcome:
             x, z, offset = (self.layout.of(name, part) for part in Predictor._fields)
             parts = self.design[z].T if z else None, self.design[offset[0]] if offset else None
             predictors[name] = Predictor(self.design[x].T, *parts)
-        rows = OutcomeData(
-            predictors, block.response[:-PADDING], weights=self._weights, time=self._time
-        )
+        rows = OutcomeData(predictors, block.response[:-PADDING])
+        rows.weights, rows.time = self._weights, self._time
         if block.denominators is not None:
             field = "exposure" if self.spec.family.has_event_times else "trials"
             setattr(rows, field, block.denominators[:-PADDING])
@@ -97,9 +94,8 @@ class PreparedOutcome:
     def with_spec(self, spec: OutcomeSpec) -> "PreparedOutcome":
         """Return the outcome with its hazard's rows made again, by another rule in time."""
         data = self.given_rows()
-        return PreparedOutcome(
-            spec, replace(data, groups=(CodedIds(data.clusters, self.clusters.labels),))
-        )
+        ids = CodedIds(data.clusters, self.clusters.labels)
+        return PreparedOutcome(spec, replace(data, groups=(ids,)))
 
 
 def _sorted(values: Floats | None, order: Integers | None) -> Floats | None:
@@ -146,9 +142,7 @@ def _lay_out(
                 shareable.append((index, values, identity))
         indices.setdefault(key, []).append(index)
     offsets = 0, len(slots[0]), len(slots[0]) + len(slots[1]), sum(map(len, slots))
-    ranges = tuple(
-        range(first, first + count) for first, count in zip(offsets, estimated, strict=False)
-    )
+    ranges = tuple(range(offsets[k], offsets[k] + estimated[k]) for k in range(3))
     return ColumnLayout(indices, offsets, ranges), slots
 
 

@@ -62,9 +62,8 @@ def derivatives_at(
         quality = objective.plan(accuracy.order, 1.0).information
         if information and quality is not InformationQuality.EXACT:
             squares = [np.mean(each.design**2, axis=1) for each in model.outcomes.values()]
-            sizes = replace(objective, metric=np.diag(np.concatenate(squares) ** 0.5)).step_sizes(
-                flat
-            )
+            metric = np.diag(np.concatenate(squares) ** 0.5)
+            sizes = replace(objective, metric=metric).step_sizes(flat)
             steps = objective.difference_step / np.where(sizes > 0, sizes, 1.0)
             matrix = objective.difference_information(found, steps, accuracy, np.eye(len(flat)))
         if accuracy.tol is not None:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from .._checks import Floats
 from ..quadrature.integrals import Integrals
 from ..spec.space import ParameterSpace
 from .backends.accuracy import Accuracy, AccuracyPlan
-from .backends.base import Backend, DerivativeRequest
+from .backends.base import Backend, BackendRequest
 from .coefficients import ChainRule
 
 
@@ -93,24 +94,16 @@ class Objective(ABC):
     def gradient_change(
         self, at: Evaluation, step: Floats, accuracy: Accuracy, basis: Floats
     ) -> Floats:
-        moved = self.evaluate(
-            at.vector + basis @ step,
-            accuracy,
-            information=False,
-            basis=basis,
-            warm_start=at.warm_start,
-        )
+        vector, start = at.vector + basis @ step, at.warm_start
+        moved = self.evaluate(vector, accuracy, information=False, basis=basis, warm_start=start)
         return moved.gradient - at.gradient
 
     def difference_information(
         self, at: Evaluation, steps: Floats, accuracy: Accuracy, basis: Floats
     ) -> Floats:
         """Return minus the second derivatives, from central differences of the exact gradient."""
-        changes = [
-            self.gradient_change(at, -step, accuracy, basis)
-            - self.gradient_change(at, step, accuracy, basis)
-            for step in np.diag(steps)
-        ]
+        change = partial(self.gradient_change, at, accuracy=accuracy, basis=basis)
+        changes = [change(-step) - change(step) for step in np.diag(steps)]
         matrix = np.array(changes) / (2 * steps[:, None])
         return (matrix + matrix.T) / 2
 
@@ -149,10 +142,8 @@ class MarginalLikelihood(Objective):
         warm_start: Any = None,
     ) -> Evaluation:
         chain, total, matrix = self.chain_rule, self.backend.total, None
-        request = DerivativeRequest(
-            accuracy, chain.coefficients(vector), chain.wanted, self.workers, information, scores
-        )
-        found = self.backend.derivatives(request, warm_start)
+        request = accuracy, chain.coefficients(vector), self.workers, chain.wanted
+        found = self.backend.derivatives(BackendRequest(*request, information, scores), warm_start)
         # The basis comes before any sum of squares, so that bad scaling loses no digits.
         along = chain.jacobian(vector) if basis is None else chain.jacobian(vector) @ basis
         with np.errstate(all="ignore"):  # Far from the data these overflow; callers test the value.
@@ -180,6 +171,5 @@ class MarginalLikelihood(Objective):
         return self.chain_rule.full_jacobian(vector, self.metric)
 
     def over(self, space: ParameterSpace) -> Objective:
-        return replace(
-            self, chain_rule=ChainRule(self.chain_rule.map, space, self.chain_rule.transform)
-        )
+        own = self.chain_rule
+        return replace(self, chain_rule=ChainRule(own.map, space, own.transform))

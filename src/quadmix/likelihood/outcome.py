@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from .._checks import Floats, Immutable, by_row, columns, one_of, require
 from .._limits import MAX_EFFECTS
-from ..data.rows import MEAN, OutcomeData, Predictor, not_negative
+from ..data.rows import MEAN, OutcomeData, Predictor, given_ids, not_negative
 from ..families import Family, find_family
 from ..spec.associations import CURRENT_VALUE, Association, CurrentValueAssociation, Loadings
 from ..spec.model import OutcomeSpec, PredictorSpec
@@ -111,8 +111,7 @@ class Outcome(Immutable):
         law = find_family(family, link)
         response, counts = law.checked_response(y, trials)
         law, rows = law.with_categories(response, categories), len(response)
-        ids = (groups,) if inner_groups is None else (groups, inner_groups)
-        data = OutcomeData({}, response, counts, groups=ids)
+        data = OutcomeData({}, response, counts, groups=given_ids(groups, inner_groups))
         _add_times(law, data, time, exposure)
         data.weights = None if weights is None else not_negative("weights", weights, rows)
 
@@ -123,9 +122,7 @@ class Outcome(Immutable):
             default = np.ones((rows, int(association != "loadings")))
             random.append(default if inner_z is None else columns("inner_z", inner_z, rows))
             if z_names is None:
-                inner_names = (
-                    name + INNER_SUFFIX for name in _names("z", None, inner_z, random[1])
-                )
+                inner_names = [k + INNER_SUFFIX for k in _names("z", None, inner_z, random[1])]
                 z_names = [*_names("z", None, z, random[0]), *inner_names]
         effects = np.hstack(random) if random[1:] else random[0]
 
@@ -145,9 +142,8 @@ class Outcome(Immutable):
         if isinstance(association, CurrentValue):
             associations = (CurrentValueAssociation(association.outcome),)
             known = _optional("its offset", association.offset, rows)
-            data.predictors[CURRENT_VALUE] = Predictor(
-                columns("its x", association.x, rows), effects, known
-            )
+            its_x = columns("its x", association.x, rows)
+            data.predictors[CURRENT_VALUE] = Predictor(its_x, effects, known)
         by_subject = exposure is None or CURRENT_VALUE in data.predictors
         rule = TimeRule() if time is not None and by_subject else None
         self._set(

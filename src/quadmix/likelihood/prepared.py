@@ -17,7 +17,7 @@ from ..spec.parameters import values_and_mixing
 from ..spec.space import ParameterSpace
 from .backends import choose_backend
 from .backends.accuracy import Accuracy
-from .backends.base import Backend, LocalBackend
+from .backends.base import Backend, BackendRequest, LocalBackend
 from .coefficients import ChainRule, CoefficientMap
 from .design import PreparedOutcome
 
@@ -106,9 +106,8 @@ class PreparedModel(PartitionedModel):
         labels, indices = join_ids([each.clusters for each in outcomes.values()])
         self._indices = dict(zip(outcomes, indices, strict=True))
         self.groupings = groupings_of(labels, len(self.spec.effects_by_grouping))
-        self.weights = (
-            None if weights is None else _checked_weights(weights, self.groupings[0].labels)
-        )
+        ids = self.groupings[0].labels
+        self.weights = None if weights is None else _checked_weights(weights, ids)
         self.has_cluster_weights = weights is not None
         layouts = {name: each.layout for name, each in outcomes.items()}
         self.coefficients = CoefficientMap(ParameterSpace(self.spec), layouts)
@@ -116,9 +115,7 @@ class PreparedModel(PartitionedModel):
             each.block._replace(row_offsets=self._spread(name, each.block.row_offsets))
             for name, each in outcomes.items()
         ]
-        self.backend = choose_backend(
-            blocks, self.groupings, self.spec.effects_by_grouping, self.weights
-        )
+        self.backend = choose_backend(blocks, self.groupings, random_terms, self.weights)
 
     def __sizeof__(self) -> int:
         """Dask sends a task to where its largest input is."""
@@ -166,8 +163,8 @@ class PreparedModel(PartitionedModel):
         """Return the log-likelihood of each independent cluster, without checking it."""
 
         def over(component: MixingComponent, accuracy: Accuracy) -> Integrals:
-            coefficients = self.coefficients.under(values, component)
-            return self.backend.integrate(component, accuracy, coefficients, workers, posterior)
+            request = BackendRequest(accuracy, self.coefficients.under(values, component), workers)
+            return self.backend.integrate(request, component, posterior)
 
         return integrate(mixing, accuracy, over)
 

@@ -1,6 +1,6 @@
 """This module gathers the clusters that a prediction is about, with their new and past rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from ..data.rows import OutcomeData
 from ..data.spelling import require_one_spelling
 from ..likelihood.backends import choose_backend
 from ..likelihood.backends.accuracy import Accuracy
-from ..likelihood.backends.base import LocalBackend
+from ..likelihood.backends.base import BackendRequest, LocalBackend
 from ..likelihood.backends.passes import Queries
 from ..likelihood.prepared import PreparedModel
 from ..quadrature.integrals import Integrals, check_integrals
@@ -47,6 +47,7 @@ class ClusterBatch:
     groupings: Sequence[Grouping]
     new: list[NamedRows]
     history: list[NamedRows]
+    workers: int = 1
     _observed: list[tuple[str, OutcomeData, Integers]] | None = None
 
     @property
@@ -58,9 +59,7 @@ class ClusterBatch:
         """Yield batches of about that many rows, without the clusters that have no new row."""
         codes = [each.to_finest(np.arange(len(each.labels))) for each in self.groupings]
         tables, independent = [*self.new, *self.history], len(self.groupings[0].labels)
-        tallies = [
-            np.bincount(codes[0][data.clusters], minlength=independent) for _, data in tables
-        ]
+        tallies = [np.bincount(codes[0][v.clusters], minlength=independent) for _, v in tables]
         asked = np.any(tallies[: len(self.new)], axis=0)
         loads = np.sum(tallies, axis=0) * asked
         part_of = np.where(asked, (loads.cumsum() - loads) // most_rows, -1)[codes[0]]
@@ -72,17 +71,12 @@ class ClusterBatch:
 
         rows = (by_part(part_of[data.clusters]) for _, data in tables)
         for members, *picks in zip(by_part(part_of), *rows, strict=True):
-            taken = [
-                NamedRows(name, data.take(own))
-                for (name, data), own in zip(tables, picks, strict=True)
-            ]
+            taken = [NamedRows(k, v.take(own)) for (k, v), own in zip(tables, picks, strict=True)]
             for _, data in taken:
                 data.clusters = numbers[data.clusters] - numbers[members[0]]
-            groupings = [
-                each.take(own[members]) for each, own in zip(self.groupings, codes, strict=True)
-            ]
+            groupings = [each.take(codes[k][members]) for k, each in enumerate(self.groupings)]
             history = [each for each in taken[len(self.new) :] if len(each.data)]
-            yield ClusterBatch(self.spec, groupings, taken[: len(self.new)], history)
+            yield ClusterBatch(self.spec, groupings, taken[: len(self.new)], history, self.workers)
 
     def _kernel_history(self) -> list[tuple[str, OutcomeData, Integers]]:
         """Return each table's sorted rows for the kernel. They are made once, after any split."""
@@ -97,43 +91,35 @@ class ClusterBatch:
         return self._observed
 
     def backend(
-        self, known: KnownParameters, queries: Queries | None = None
-    ) -> tuple[LocalBackend, Floats]:
-        """Return a backend over the history, and its coefficients."""
+        self, known: KnownParameters, accuracy: Accuracy, queries: Queries | None = None
+    ) -> tuple[LocalBackend, BackendRequest]:
+        """Return a backend over the history, and a request to it."""
         blocks = [
             known.block(name, known.linear(name, rows), rows.y, offsets, rows.weights)
             for name, rows, offsets in self._kernel_history()
         ]
-        backend = choose_backend(
-            blocks, self.groupings, self.spec.effects_by_grouping, None, queries
-        )
-        return backend, unit_coefficients(blocks if queries is None else [*blocks, queries.block])
+        coefficients = unit_coefficients(blocks if queries is None else [*blocks, queries.block])
+        backend = choose_backend(blocks, self.groupings, self.spec.random_terms, None, queries)
+        return backend, BackendRequest(accuracy, coefficients, self.workers)
 
     def integrals(
-        self,
-        known: KnownParameters,
-        workers: int,
-        accuracy: Accuracy = ACCURACY,
-        *,
-        posterior: bool,
+        self, known: KnownParameters, accuracy: Accuracy = ACCURACY, *, posterior: bool = True
     ) -> Integrals:
-        """Return the log-likelihood of each cluster's history, and on request its posterior."""
-        (backend, coefficients), effects = self.backend(known), len(self.spec.effects)
+        """Return the log-likelihood of each cluster's history, and by default its posterior."""
+        (backend, request), effects = self.backend(known, accuracy), len(self.spec.effects)
         standard = MixingComponent(0.0, np.zeros(effects), np.eye(effects))
-        found = backend.integrate(standard, accuracy, coefficients, workers, posterior)
+        found = backend.integrate(request, standard, posterior)
         check_integrals(found, accuracy, "cluster", lambda: self.groupings[0].labels)
         return found
 
-    def posterior_means(self, known: KnownParameters, workers: int) -> Floats:
+    def posterior_means(self, known: KnownParameters) -> Floats:
         """Return the mean of u, as an array (finest clusters, effects)."""
-        found = self.integrals(known, workers, posterior=True)
+        found = self.integrals(known)
         pairs = zip(self.groupings, (found, *found.finer), strict=True)
         means = [grouping.to_finest(own.means) for grouping, own in pairs]
         return np.hstack(means) if means[1:] else means[0]
 
-    def draw_effects(
-        self, known: KnownParameters, draws: int, rng: np.random.Generator, workers: int
-    ) -> Floats:
+    def draw_effects(self, known: KnownParameters, draws: int, rng: np.random.Generator) -> Floats:
         """Return draws of u given the history, as an array (draws, finest clusters, effects)."""
         shape = draws, self.count, len(self.spec.effects)
         if np.prod(shape) > MAX_STORED_ENTRIES:
@@ -142,67 +128,51 @@ class ClusterBatch:
                 f"{MAX_STORED_ENTRIES:,} values; take fewer draws, or the clusters in parts"
             )
         if self.history:
-            (backend, coefficients), found = (
-                self.backend(known),
-                self.integrals(known, workers, posterior=True),
-            )
-            return backend.sample_effects(ACCURACY, coefficients, found, draws, rng, workers)
+            backend, request = self.backend(known, ACCURACY)
+            return backend.sample_effects(request, self.integrals(known), draws, rng)
         u = rng.standard_normal(shape)
-        for grouping, effects in zip(
-            self.groupings[:-1], self.spec.effects_by_grouping, strict=False
-        ):
-            firsts = grouping.to_finest(grouping.from_finest(np.arange(self.count + 1))[:-1])
-            u[:, :, effects] = u[:, :, effects][:, firsts]
+        for k, grouping in enumerate(self.groupings[:-1]):
+            effects = self.spec.effects_by_grouping[k]
+            u[:, :, effects] = u[:, :, effects][:, grouping.to_finest(grouping.firsts)]
         return u
 
 
 def gather_batch(
-    spec: ModelSpec,
-    new: Mapping[str, OutcomeData],
-    history: Mapping[str, OutcomeData],
-    *,
-    apart: bool,
+    spec: ModelSpec, new: list[NamedRows], history: list[NamedRows], *, apart: bool
 ) -> ClusterBatch:
     """Number the rows' clusters: by their ids, or with `apart` as one for each row."""
-    tables, depth = (
-        [NamedRows(*each) for each in (*new.items(), *history.items())],
-        len(spec.effects_by_grouping),
-    )
-    for _, data in tables:
+    tables, depth = [data for _, data in (*new, *history)], len(spec.effects_by_grouping)
+    for data in tables:
         data.positions = np.arange(len(data))
         data.clusters = data.positions if apart else np.zeros(len(data), dtype=np.int64)
-    if apart or not any([data.groups for _, data in tables]):
-        labels = tables[0].data.positions if apart else tables[0].data.positions[:1]
-        groupings = [Grouping(labels, np.arange(len(labels) + 1)) for _ in range(1, depth)]
-        return ClusterBatch(
-            spec, [*groupings, Grouping(labels)], tables[: len(new)], tables[len(new) :]
-        )
-    if any(len(data.groups) != depth or data.groups[0] is None for _, data in tables):
+    if apart or not any([data.groups for data in tables]):
+        labels = tables[0].positions if apart else tables[0].positions[:1]
+        coarser = [Grouping(labels, np.arange(len(labels) + 1)) for _ in range(1, depth)]
+        return ClusterBatch(spec, [*coarser, Grouping(labels)], new, history)
+    if any(len(data.groups) != depth or data.groups[0] is None for data in tables):
         needed = "groups and inner_groups" if depth > 1 else "groups, and no inner_groups"
         raise ValueError(f"if any rows have ids, then all must have {needed}")
-    clusters = [find_finest_clusters(data.groups, len(data)) for _, data in tables]
-    named = [
-        (table_name(tables[k].name, history=k >= len(new)), own.labels)
-        for k, own in enumerate(clusters)
-    ]
+    clusters = [find_finest_clusters(data.groups, len(data)) for data in tables]
+    names = ["new"] * len(new) + [history_name(name) for name, _ in history]
+    named = [(name, own.labels) for name, own in zip(names, clusters, strict=True)]
     require_one_spelling(named[: len(new)], named[len(new) :])
     labels, codes = join_codes(clusters)
-    for (_, data), own in zip(tables, codes, strict=True):
+    for data, own in zip(tables, codes, strict=True):
         data.clusters = own
-    return ClusterBatch(spec, groupings_of(labels, depth), tables[: len(new)], tables[len(new) :])
+    return ClusterBatch(spec, groupings_of(labels, depth), new, history)
 
 
-def training_batch(model: PreparedModel, name: str) -> ClusterBatch:
+def training_batch(model: PreparedModel, name: str, workers: int) -> ClusterBatch:
     """Return a model's own rows as a history, with one outcome's as new rows in the order given."""
     clusters, history = np.arange(len(model.groupings[-1].labels)), {}
     for own, outcome in model.outcomes.items():
         numbers = clusters.repeat(np.diff(model.row_offsets(own)))
         history[own] = NamedRows(own, replace(outcome.given_rows(), clusters=numbers))
     new, order = history[name].data, model.outcomes[name].clusters.order
-    new = new if order is None else new.take(np.argsort(order))
-    return ClusterBatch(model.spec, model.groupings, [NamedRows(name, new)], list(history.values()))
+    asked = NamedRows(name, new if order is None else new.take(np.argsort(order)))
+    return ClusterBatch(model.spec, model.groupings, [asked], list(history.values()), workers)
 
 
-def table_name(outcome: str, *, history: bool) -> str:
-    """Return what an error calls a table of a prediction."""
-    return "new" if not history else f"the history of {outcome!r}" if outcome else "the history"
+def history_name(outcome: str) -> str:
+    """Return what an error calls an outcome's table in a history."""
+    return f"the history of {outcome!r}" if outcome else "the history"

@@ -1,51 +1,36 @@
 """This module refuses rows whose prediction needs a coefficient that was dropped as aliased."""
 
 from functools import partial
-
-import numpy as np
+from typing import Any
 
 from .._checks import Floats, Integers
-from ..data.rows import MEAN, Predictor, PredictorAtTimes
+from ..data.rows import MEAN, Predictor
 from ..estimation.aliasing import breaks_relation
 from ..estimation.result import FitResult
-from .batches import ClusterBatch, table_name
+from .batches import ClusterBatch, history_name
 
 
 def require_estimable(batch: ClusterBatch, result: FitResult) -> None:
     """Check the rows now, and any current value when its times are known."""
-    for history, tables in enumerate((batch.new, batch.history)):
-        for name, data in tables:
-            table, source = (
-                table_name(name, history=bool(history)),
-                batch.spec.outcomes[name].source,
-            )
-            for predictor, columns in data.predictors.items():
-                _check(
-                    result, result.space.names_in(name, predictor), table, columns.x, data.positions
-                )
-            if source is not None and data.current is not None:
-                names = result.space.names_in(source, MEAN)
-                data.current = partial(_checked_current, data.current, result, names, table)
+    tables = [(each, "new") for each in batch.new]
+    for (name, data), table in tables + [(own, history_name(own.name)) for own in batch.history]:
+        for predictor, columns in data.predictors.items():
+            _check(result, (name, predictor), table, columns, data.positions)
+        if (source := batch.spec.outcomes[name].source) is not None:
+            check = partial(_check, result, (source, MEAN), table)
+            data.current = partial(_checked_current, data.current, check)
 
 
-def _checked_current(
-    current: PredictorAtTimes,
-    result: FitResult,
-    names: tuple[str, ...],
-    table: str,
-    times: Floats,
-    positions: Integers,
-) -> Predictor:
-    found = current(times, positions)
-    _check(result, names, table, found.x, positions)
+def _checked_current(current: Any, check: Any, times: Floats, positions: Integers) -> Any:
+    check(found := current(times, positions), positions)
     return found
 
 
 def _check(
-    result: FitResult, names: tuple[str, ...], table: str, x: Floats, positions: Integers
+    result: FitResult, key: tuple[str, str], table: str, columns: Predictor, positions: Integers
 ) -> None:
-    for name in filter(result.aliased.__contains__, names):
-        for row in positions[np.flatnonzero(breaks_relation(result.aliased[name], x))]:
+    for name in filter(result.aliased.__contains__, result.space.names_in(*key)):
+        for row in positions[breaks_relation(result.aliased[name], columns.x)]:
             raise ValueError(
                 f"row {row} of {table} needs the coefficient {name!r}, which was dropped because "
                 "the training data cannot tell it from the others: they have no row with this "

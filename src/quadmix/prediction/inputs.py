@@ -8,10 +8,11 @@ import numpy as np
 
 from .._blas import one_blas_thread
 from .._checks import Booleans, Floats, Integers, one_of
+from .._threads import worker_count
 from ..data.rows import OutcomeData
 from ..estimation.result import FitResult
 from ..families import LINKS, Family
-from .batches import ClusterBatch, gather_batch
+from .batches import ClusterBatch, NamedRows, gather_batch
 from .breaks import find_breaks
 from .estimability import require_estimable
 from .linear import KnownParameters
@@ -22,6 +23,7 @@ from .targets import MEANS, CategoryProbabilities, LinkValue, PredictionTarget
 BLOCK_ROWS = 2**14  # This many rows are worked on at a time, which bounds the memory.
 FINE_SEARCH = 128  # Time is cut into this many pieces to search a function that may jump and back.
 Tables = dict[str, Any]
+BothTables = list[list[NamedRows]]  # This holds the new tables, and then those of the history.
 
 
 class RequiredColumns(NamedTuple):
@@ -87,17 +89,11 @@ class PredictionInput:
 
     def __init__(self, result: FitResult, known: KnownParameters) -> None:
         self.result, spec = result, result.space.spec
-        outcomes = {
-            name: own.with_rule_for(known.family_values[name])
-            for name, own in spec.outcomes.items()
-        }
+        outcomes = {k: v.with_rule_for(known.family_values[k]) for k, v in spec.outcomes.items()}
         self.spec = replace(spec, outcomes=outcomes)
         self.targets = {name: targets_of(own.family) for name, own in outcomes.items()}
-        self.searched = {
-            name: FINE_SEARCH
-            for name, own in outcomes.items()
-            if own.time_rule and own.source is not None
-        }
+        timed = (name for name, own in outcomes.items() if own.time_rule and own.source is not None)
+        self.searched = dict.fromkeys(timed, FINE_SEARCH)
 
     def name(self, submodel: str | None) -> str:
         if submodel is not None:
@@ -134,14 +130,9 @@ class PredictionInput:
         if data.current is not None:
             return [other for other, own in outcomes.items() if own.source is not None]
         timed = data.time is not None and not history and "survival" not in self.targets[name]
-        if (timed and data.z is None) or (
-            data.since is not None and not outcomes[name].family.has_event_times
-        ):
-            return [
-                other
-                for other, kinds in self.targets.items()
-                if "survival" in kinds and other != name
-            ]
+        has_past = data.since is not None and not outcomes[name].family.has_event_times
+        if (timed and data.z is None) or has_past:
+            return [k for k, kinds in self.targets.items() if "survival" in kinds and k != name]
         return []
 
     def by_outcome(self, data: Any, argument: str) -> Tables:
@@ -161,11 +152,14 @@ class PredictionInput:
             )
         return dict(data)
 
-    def gather(self, new: Tables, history: Any, required: RequiredColumns) -> ClusterBatch:
+    def gather(
+        self, new: Tables, history: Any, required: RequiredColumns, workers: int | None
+    ) -> ClusterBatch:
         after, before = self.read(new, self.by_outcome(history, "history"), required)
         if not after and not before:
             raise ValueError("the data have no rows")
         batch = gather_batch(self.spec, after, before, apart=not (before or required.ids))
+        batch.workers = worker_count(workers)
         if self.result.aliased:
             require_estimable(batch, self.result)
         for name, data in (*batch.new, *batch.history):
@@ -196,6 +190,7 @@ class PredictionInput:
         submodel: str | None,
         kind: str | None,
         time: str | None,
+        workers: int | None,
         trials: bool = False,
     ) -> PredictionRequest:
         name = self.asked_about(new, submodel)
@@ -205,16 +200,13 @@ class PredictionInput:
             raise ValueError(
                 "time= orders the rows of a bernoulli outcome, for kind='survival' only"
             )
-        required = RequiredColumns(
-            target is DiscreteSurvival, trials, time, [name] * (kind == "survival")
-        )
-        batch = self.gather({name: new}, history, required)
+        survival = [name] if kind == "survival" else []
+        required = RequiredColumns(target is DiscreteSurvival, trials, time, survival)
+        batch = self.gather({name: new}, history, required, workers)
         events = set_landmarks(batch, batch.new[0]) if target is Survival else None
         return PredictionRequest(batch, target, None if events is None else events.by_horizon)
 
-    def read(
-        self, new: Tables, history: Tables, required: RequiredColumns
-    ) -> tuple[dict[str, OutcomeData], dict[str, OutcomeData]]:
+    def read(self, new: Tables, history: Tables, required: RequiredColumns) -> BothTables:
         """Return the checked rows of the new tables, and those of the history."""
         before = {name: rows for name, rows in history.items() if rows is not None}
         for rows in (*new.values(), *before.values()):
@@ -228,10 +220,10 @@ class PredictionInput:
         for name in required.survival:
             if self.lacks_own_history(name, history) and before and new[name].since is None:
                 raise unknown_past(name, "for event times, you can also give the rows since=")
-        return (
-            {name: read_rows(self.spec, name, rows, history=False) for name, rows in new.items()},
-            {name: read_rows(self.spec, name, rows, history=True) for name, rows in before.items()},
-        )
+        return [
+            [NamedRows(name, read_rows(self.spec, name, own[name], history=past)) for name in own]
+            for past, own in ((False, new), (True, before))
+        ]
 
     def lacks_own_history(self, name: str, history: Tables) -> bool:
         return bool(self.spec.outcomes[name].associations) and name not in history

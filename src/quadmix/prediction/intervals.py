@@ -47,9 +47,8 @@ class DeltaMethod:
         self.steps = []
         for direction in result.root.T:
             step = _DIFFERENCE_STEP / abs(direction[wild]).max(initial=1)
-            ahead, behind = (
-                KnownParameters(known.coefficients, vector + s * direction) for s in (step, -step)
-            )
+            ahead = KnownParameters(known.coefficients, vector + step * direction)
+            behind = KnownParameters(known.coefficients, vector - step * direction)
             self.steps.append((ahead, behind, 2 * step))
 
     def slopes(self, function: Callable[[KnownParameters], Floats], like: Floats) -> Floats:
@@ -61,11 +60,11 @@ class DeltaMethod:
 
 
 def wald_interval(
-    target: PredictionTarget, known: KnownParameters, delta: DeltaMethod, tail: float, workers: int
+    target: PredictionTarget, known: KnownParameters, delta: DeltaMethod, tail: float
 ) -> Floats:
     """Return the fields of an Interval along a last axis. It is symmetric on the target's scale."""
-    estimate, centre = target.integrated(known, workers), target.linked(known, workers)
-    slopes = delta.slopes(lambda moved: target.linked(moved, workers), centre)
+    estimate, centre = target.integrated(known), target.linked(known)
+    slopes = delta.slopes(target.linked, centre)
     se = np.linalg.norm(slopes, axis=-1)
     with np.errstate(over="ignore"):
         lower, upper = (
@@ -84,18 +83,17 @@ def simulated_interval(
     draws: int,
     tail: float,
     rng: np.random.Generator,
-    workers: int,
 ) -> Floats:
     """Return the same fields, from the value of one target and from draws of another."""
     batch = target.batch
     if batch.history:
-        u = batch.draw_effects(known, draws, rng, workers)
+        u = batch.draw_effects(known, draws, rng)
     else:  # All rows get the same draws, so that the limits move smoothly from row to row.
         u = rng.standard_normal((draws, 1, len(batch.spec.effects)))
         u = np.broadcast_to(u, (draws, batch.count, u.shape[2]))
     values = drawn.given(known, u)
     ends = np.quantile(values, [tail, 1 - tail], axis=0, method="inverted_cdf")
-    return np.stack([target.integrated(known, workers), values.std(axis=0), *ends], axis=-1)
+    return np.stack([target.integrated(known), values.std(axis=0), *ends], axis=-1)
 
 
 def wald_contrast(difference: Floats, tail: float) -> Contrast:

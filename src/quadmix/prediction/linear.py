@@ -56,10 +56,8 @@ class KnownParameters:
             for predictor in dict.fromkeys(key for key, _ in layout.indices):
                 x, z, offset = (layout.of(predictor, part) for part in ("x", "z", "offset"))
                 is_extra = predictor in roles and roles[predictor].slot > 0
-                on_z = own[z, 1:] if z else None
-                self._by_predictor[name].append(
-                    (predictor, is_extra, own[x, 0], on_z, own[offset, 0])
-                )
+                coefficients_on = own[x, 0], own[z, 1:] if z else None, own[offset, 0]
+                self._by_predictor[name].append((predictor, is_extra, *coefficients_on))
 
     def linear(self, name: str, rows: OutcomeData) -> LinearRows:
         """Return the predictors of the kernel's rows of an outcome."""
@@ -87,15 +85,9 @@ class KnownParameters:
     ) -> RowBlock:
         """Return rows of the outcome's own family, whose design columns are their predictors."""
         family = self.outcomes[name].family
-        first, second = family.extras(y, linear.values)
-        slots = (
-            [linear.eta, *linear.slopes.T],
-            [first] * (first is not None),
-            [second] * (second is not None),
-        )
-        return row_block(
-            family.kernel, offsets, y, linear.denominators, family.multipliers(weights), slots
-        )
+        extras = [() if each is None else (each,) for each in family.extras(y, linear.values)]
+        slots, multipliers = [[linear.eta, *linear.slopes.T], *extras], family.multipliers(weights)
+        return row_block(family.kernel, offsets, y, linear.denominators, multipliers, slots)
 
 
 def unit_coefficients(blocks: list[RowBlock]) -> Floats:

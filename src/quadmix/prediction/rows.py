@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._checks import Floats, Integers, by_row, finite, require
-from ..data.rows import MEAN, OutcomeData, Predictor, not_negative
+from ..data.rows import MEAN, OutcomeData, Predictor, given_ids, not_negative
 from ..spec.model import ModelSpec, OutcomeSpec
 
 
@@ -117,9 +117,7 @@ def read_rows(spec: ModelSpec, name: str, rows: Rows, *, history: bool) -> Outco
     data = OutcomeData({MEAN: _mean_predictor(spec, own, rows)})
     count = len(data)
     if rows.inner_groups is not None or rows.groups is not None:
-        data.groups = (
-            (rows.groups,) if rows.inner_groups is None else (rows.groups, rows.inner_groups)
-        )
+        data.groups = given_ids(rows.groups, rows.inner_groups)
     if "zero" in own.predictors or rows.zero_x is not None:
         family.check_option("zero_probability", "zero", "zero_x")
         width = len(own.predictors["zero"].columns)
@@ -155,9 +153,8 @@ def read_rows(spec: ModelSpec, name: str, rows: Rows, *, history: bool) -> Outco
         if len(data.y) != count:
             raise ValueError(f"y has {len(data.y)} entries, but x has {count} rows")
         if survival:
-            require(
-                (data.time > 0) | (data.y == 0), "time", data.time, "an event must come after 0"
-            )
+            valid = (data.time > 0) | (data.y == 0)
+            require(valid, "time", data.time, "an event must come after 0")
     elif rows.trials is not None:
         data.trials = family.checked_response(np.zeros(count), rows.trials)[1]
     return data

@@ -22,11 +22,11 @@ _MOST_DRAWS_AT_ONCE = 2**13
 class Survival(PredictionTarget):
     """This target is the probability of no event between a row's start and its time."""
 
-    def _integrated(self, known: KnownParameters, linear: LinearRows, workers: int) -> Floats:
+    def _integrated(self, known: KnownParameters, linear: LinearRows) -> Floats:
         def build(linear: LinearRows, offsets: Integers) -> RowBlock:
             return known.block(self.name, linear, 0.0, offsets)
 
-        return np.minimum(self._expect(known, linear, build, workers), 1.0)
+        return np.minimum(self._expect(known, linear, build), 1.0)
 
     def _given(self, linear: LinearRows, eta: Floats) -> Any:
         if linear.denominators is None:
@@ -46,9 +46,8 @@ class DiscreteSurvival(Survival):
         if lengths.sum() > MAX_STORED_ENTRIES // 8:
             raise ValueError(f"a cluster has too many intervals ({lengths.max():,}); merge some")
         offsets = self.row_offsets = np.concatenate([[0], lengths.cumsum()])
-        self.rows = self.rows.take(
-            np.arange(offsets[-1]) + np.repeat(firsts - offsets[:-1], lengths)
-        )
+        shifts = np.repeat(firsts - offsets[:-1], lengths)
+        self.rows = self.rows.take(np.arange(offsets[-1]) + shifts)
 
     def _order(self, data: OutcomeData) -> Integers:
         time, clusters = data.time, data.clusters
@@ -111,10 +110,8 @@ def _survivors(new: OutcomeData) -> OutcomeData:
     """Return a row for each cluster among the new ones, which is censored at its start."""
     if len(new) > 1:
         _, firsts, inverse = np.unique(new.clusters, return_index=True, return_inverse=True)
-        values, leaders = (
-            np.column_stack([new.start, new.predictors[MEAN].all_columns()]),
-            firsts[inverse],
-        )
+        values = np.column_stack([new.start, new.predictors[MEAN].all_columns()])
+        leaders = firsts[inverse]
         has_past = (values[:, 0] > 0) | (values[leaders, 0] > 0)
         for row in np.flatnonzero(has_past & (values != values[leaders]).any(axis=1)):
             raise ValueError(
@@ -136,13 +133,11 @@ def event_times(
         cells = np.arange(first, min(first + _MOST_DRAWS_AT_ONCE, len(u) * count))
         data = new.data.take(cells % count)
         effects, levels = u[cells // count, data.clusters], rng.exponential(size=len(cells))
-        pieces.append(
-            _invert_cumulative_hazard(batch, NamedRows(new.name, data), known, effects, levels)
-        )
+        pieces.append(_invert_hazard(batch, NamedRows(new.name, data), known, effects, levels))
     return np.concatenate(pieces).reshape(len(u), count, 2)
 
 
-def _invert_cumulative_hazard(
+def _invert_hazard(
     batch: ClusterBatch,
     subjects: NamedRows,
     known: KnownParameters,

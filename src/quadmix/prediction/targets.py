@@ -15,6 +15,7 @@ from ..data.rows import OutcomeData
 from ..families import LINKS
 from ..likelihood.backends import choose_backend
 from ..likelihood.backends.accuracy import Accuracy
+from ..likelihood.backends.base import BackendRequest
 from ..likelihood.backends.passes import Queries, row_block
 from ..quadrature.integrals import check_integrals
 from .batches import ACCURACY, ClusterBatch, NamedRows
@@ -39,20 +40,19 @@ class PredictionTarget:
         if (order := self._order(data)) is not None:
             data, self.inverse = data.take(order), np.argsort(order)
         self.clusters, (self.rows, owners) = data.clusters, self.outcome.kernel_rows(data)
-        self.row_offsets = (
-            np.arange(len(data) + 1) if owners is None else offsets_of(owners, len(data))
-        )
+        count = len(data)
+        self.row_offsets = np.arange(count + 1) if owners is None else offsets_of(owners, count)
 
     def _order(self, data: OutcomeData) -> Integers | None:
         return sorting_order(data.clusters, self.batch.count)
 
-    def integrated(self, known: KnownParameters, workers: int) -> Floats:
-        found = self._integrated(known, known.linear(self.name, self.rows), workers)
+    def integrated(self, known: KnownParameters) -> Floats:
+        found = self._integrated(known, known.linear(self.name, self.rows))
         return found if self.inverse is None else found[self.inverse]
 
-    def linked(self, known: KnownParameters, workers: int) -> Floats:
+    def linked(self, known: KnownParameters) -> Floats:
         """Return the same on the target's `scale`."""
-        found = self._linked(known, known.linear(self.name, self.rows), workers)
+        found = self._linked(known, known.linear(self.name, self.rows))
         return found if self.inverse is None else found[self.inverse]
 
     def given(self, known: KnownParameters, u: Floats) -> Floats:
@@ -69,11 +69,11 @@ class PredictionTarget:
             found: Floats = self._given(linear, eta)
         return found if self.inverse is None else found[:, self.inverse]
 
-    def _integrated(self, known: KnownParameters, linear: LinearRows, workers: int) -> Floats:
+    def _integrated(self, known: KnownParameters, linear: LinearRows) -> Floats:
         raise NotImplementedError
 
-    def _linked(self, known: KnownParameters, linear: LinearRows, workers: int) -> Floats:
-        return logit(np.clip(self._integrated(known, linear, workers), _TINY, _NEARLY_ONE))
+    def _linked(self, known: KnownParameters, linear: LinearRows) -> Floats:
+        return logit(np.clip(self._integrated(known, linear), _TINY, _NEARLY_ONE))
 
     def _given(self, linear: LinearRows, eta: Floats) -> Any:
         raise NotImplementedError
@@ -83,7 +83,6 @@ class PredictionTarget:
         known: KnownParameters,
         linear: LinearRows,
         build: Callable[[LinearRows, Integers], RowBlock],
-        workers: int,
         accuracy: Accuracy = ACCURACY,
         repeats: int = 1,
     ) -> Floats:
@@ -98,25 +97,20 @@ class PredictionTarget:
             linear = replace(linear, slopes=np.linalg.norm(linear.slopes, axis=1, keepdims=True))
         offsets = row_offsets if alone else offsets_of(self.clusters, batch.count)
         if repeats > 1:
-            linear = replace(
-                linear, eta=linear.eta.repeat(repeats), slopes=linear.slopes.repeat(repeats, axis=0)
-            )
+            eta, slopes = linear.eta.repeat(repeats), linear.slopes.repeat(repeats, axis=0)
+            linear = replace(linear, eta=eta, slopes=slopes)
             offsets, row_offsets = offsets * repeats, np.arange(len(linear.eta) + 1)
         queries = Queries(build(linear, row_offsets[offsets]), offsets, row_offsets)
         if alone:
-            backend = choose_backend([], [Grouping(self.clusters)], [[0]], None, queries)
-            coefficients = unit_coefficients([queries.block])
+            backend = choose_backend([], [Grouping(self.clusters)], (), None, queries)
+            request = BackendRequest(accuracy, unit_coefficients([queries.block]), batch.workers)
         else:
-            backend, coefficients = batch.backend(known, queries)
-        integrals, expectations = backend.expect(accuracy, coefficients, workers)
-        independent = batch.groupings[0]
+            backend, request = batch.backend(known, accuracy, queries)
+        integrals, expectations = backend.expect(request)
 
         def ids() -> Any:
-            return (
-                independent.to_finest(independent.labels)[self.clusters]
-                if alone
-                else independent.labels
-            )
+            labels = batch.groupings[0].labels
+            return batch.groupings[0].to_finest(labels)[self.clusters] if alone else labels
 
         check_integrals(integrals, accuracy, "cluster", ids)
         return expectations
@@ -134,10 +128,10 @@ class LinkValue(PredictionTarget):
 
     scale = "identity"
 
-    def _integrated(self, known: KnownParameters, linear: LinearRows, workers: int) -> Floats:
+    def _integrated(self, known: KnownParameters, linear: LinearRows) -> Floats:
         if not self.batch.history:
             return linear.eta
-        means = self.batch.posterior_means(known, workers)
+        means = self.batch.posterior_means(known)
         shifts: Floats = (linear.slopes * means[self.clusters]).sum(axis=1)
         return linear.eta + shifts
 
@@ -150,15 +144,15 @@ class LinkValue(PredictionTarget):
 class MeanProbability(PredictionTarget):
     """This target is the mean under a link to probabilities."""
 
-    def _of(self, y: float, known: KnownParameters, linear: LinearRows, workers: int) -> Floats:
-        return np.minimum(self._expect(known, linear, self._inverse_link(y), workers), 1.0)
+    def _of(self, y: float, known: KnownParameters, linear: LinearRows) -> Floats:
+        return np.minimum(self._expect(known, linear, self._inverse_link(y)), 1.0)
 
-    def _integrated(self, known: KnownParameters, linear: LinearRows, workers: int) -> Floats:
-        return self._of(1.0, known, linear, workers)
+    def _integrated(self, known: KnownParameters, linear: LinearRows) -> Floats:
+        return self._of(1.0, known, linear)
 
-    def _linked(self, known: KnownParameters, linear: LinearRows, workers: int) -> Floats:
+    def _linked(self, known: KnownParameters, linear: LinearRows) -> Floats:
         # The chance of a failure is integrated too, since near 1 a subtraction would lose it.
-        success, failure = (self._of(y, known, linear, workers) for y in (1.0, 0.0))
+        success, failure = (self._of(y, known, linear) for y in (1.0, 0.0))
         return _log(success) - _log(failure)
 
     def _given(self, linear: LinearRows, eta: Floats) -> Any:
@@ -170,10 +164,10 @@ class MeanRate(PredictionTarget):
 
     scale = "log"
 
-    def _integrated(self, known: KnownParameters, linear: LinearRows, workers: int) -> Floats:
-        return np.exp(self._linked(known, linear, workers))
+    def _integrated(self, known: KnownParameters, linear: LinearRows) -> Floats:
+        return np.exp(self._linked(known, linear))
 
-    def _linked(self, known: KnownParameters, linear: LinearRows, workers: int) -> Floats:
+    def _linked(self, known: KnownParameters, linear: LinearRows) -> Floats:
         variances: Floats = (linear.slopes**2).sum(axis=1)
         level: Floats = linear.eta + self.outcome.family.log_mean_multiplier(linear.values)
         if not self.batch.history:
@@ -181,11 +175,9 @@ class MeanRate(PredictionTarget):
         # exp(eta) moves the mass outward by up to the predictor's SD, so no tail may be cut sooner.
         reach = min(np.ceil(np.sqrt(variances.max())) + 6.5, 36.0)
         accuracy = replace(ACCURACY, tail_mass=float(np.exp(-(reach**2) / 2)))
-        effects_only, build = (
-            replace(linear, eta=np.zeros(len(level))),
-            self._inverse_link(1.0, 0.0),
-        )
-        return level + _log(self._expect(known, effects_only, build, workers, accuracy))
+        effects_only = replace(linear, eta=np.zeros(len(level)))
+        build = self._inverse_link(1.0, exposure=0.0)
+        return level + _log(self._expect(known, effects_only, build, accuracy))
 
     def _given(self, linear: LinearRows, eta: Floats) -> Any:
         return np.exp(eta + self.outcome.family.log_mean_multiplier(linear.values))
@@ -199,19 +191,19 @@ MEANS: dict[str, type[PredictionTarget]] = {
 class CategoryProbabilities(PredictionTarget):
     """This target is the probability of each of the ordered categories."""
 
-    def _integrated(self, known: KnownParameters, linear: LinearRows, workers: int) -> Floats:
+    def _integrated(self, known: KnownParameters, linear: LinearRows) -> Floats:
         count = len(linear.values["thresholds"]) + 1
         y = np.tile(np.arange(1.0, count + 1), len(linear.eta))
 
         def build(linear: LinearRows, offsets: Integers) -> RowBlock:
             return known.block(self.name, linear, y, offsets)
 
-        found = self._expect(known, linear, build, workers, repeats=count).reshape(-1, count)
+        found = self._expect(known, linear, build, repeats=count).reshape(-1, count)
         totals: Floats = found.sum(axis=1, keepdims=True)
         return found / totals
 
-    def _linked(self, known: KnownParameters, linear: LinearRows, workers: int) -> Floats:
-        found = self._integrated(known, linear, workers)
+    def _linked(self, known: KnownParameters, linear: LinearRows) -> Floats:
+        found = self._integrated(known, linear)
         return _log(found) - _log(found @ (1 - np.eye(found.shape[1])))
 
     def _given(self, linear: LinearRows, eta: Floats) -> Any:
@@ -231,11 +223,8 @@ class ResponseDraws(PredictionTarget):
                 "the column that was given as weights, or the columns of cbind() with any split "
                 "into successes and failures"
             )
-        if (
-            self.outcome.has_row_weights
-            and family.weights_change_draws
-            and self.rows.weights is None
-        ):
+        needs_weights = self.outcome.has_row_weights and family.weights_change_draws
+        if needs_weights and self.rows.weights is None:
             raise ValueError(
                 "the variance of a response is sigma^2 over its weight, so to draw one the new "
                 "rows need their weights: weights= in Rows, or that column"

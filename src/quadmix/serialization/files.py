@@ -29,12 +29,8 @@ def write_fit(result: FitResult, encoders: Mapping[str, Any], path: str | os.Pat
 
         submodels = {name: describe_encoder(each) for name, each in encoders.items()}
     content = to_json(describe_result(result) | {"submodels": submodels})
-    document = {
-        "format": FORMAT,
-        "version": VERSION,
-        "content": content,
-        "sha256": _checksum(content),
-    }
+    document = {"format": FORMAT, "version": VERSION, "content": content}
+    document["sha256"] = _checksum(content)
     _write_atomically(json.dumps(document, allow_nan=False), Path(path).resolve())
 
 

@@ -16,23 +16,17 @@ from ..frames.formula import parse_formula
 from ..frames.submodel_encoder import EFFECTS, SubmodelEncoder
 from ..frames.transforms import STATEFUL, checked_state
 from ..spec.model import ModelSpec
-from .shapes import SUBMODEL, VARIABLE_COLUMN, attributes, expect
+from .shapes import SUBMODEL, VARIABLE_COLUMN, attributes, expect, map_columns
 
 
 def describe_encoder(encoder: SubmodelEncoder) -> dict[str, Any]:
     design = encoder.design
-    matrices = {
-        name: [
-            [
-                attributes(each, VARIABLE_COLUMN, expression=spell(each.expression.root))
-                for each in column
-            ]
-            for column in layout
-        ]
-        for name, layout in design.layouts.items()
-    }
+
+    def column(each: VariableColumn) -> dict[str, Any]:
+        return attributes(each, VARIABLE_COLUMN, expression=spell(each.expression.root))
+
     return attributes(encoder, SUBMODEL) | {
-        "matrices": matrices,
+        "matrices": map_columns(column, design.layouts),
         "column_kinds": design.kinds,
         "levels": {spell(each.root): levels for each, levels in design.levels.items()},
         "transforms": {spell(node): state for node, state in design.states.items()},
@@ -64,16 +58,10 @@ def _rebuild_encoder(saved: dict[str, Any], spec: ModelSpec, name: str) -> Submo
             found[node], widths[node] = checked_state(node, state)
         return found
 
-    layouts = {
-        key: tuple(
-            tuple(
-                VariableColumn(**each | {"expression": expression(each["expression"])})
-                for each in column
-            )
-            for column in layout
-        )
-        for key, layout in saved["matrices"].items()
-    }
+    def column(each: Any) -> VariableColumn:
+        return VariableColumn(**each | {"expression": expression(each["expression"])})
+
+    layouts = map_columns(column, saved["matrices"])
     levels = {expression(text): own for text, own in saved["levels"].items()}
     kinds = saved["column_kinds"]
     encoder = SubmodelEncoder(
@@ -84,25 +72,18 @@ def _rebuild_encoder(saved: dict[str, Any], spec: ModelSpec, name: str) -> Submo
         **{key: saved[key] for key in SUBMODEL},
     )
 
-    nodes = {node for each in expressions_of(*formulas) for node in each.root.walk()}
-    expect(
-        {node for node in nodes if node.operation in STATEFUL} == widths.keys(), "the transforms"
-    )
-    used = {column for each in (*predictors, *offsets) for column in each.root.columns()}
+    nodes = (node for each in expressions_of(*formulas) for node in each.root.walk())
+    stateful = {node for node in nodes if node.operation in STATEFUL}
+    expect(stateful == widths.keys(), "the transforms")
+    used = {own for each in (*predictors, *offsets) for own in each.root.columns()}
     expect(kinds.keys() == used and set(kinds.values()) <= ACCEPTED_KINDS.keys(), "the columns")
     for each, position, _, coding in itertools.chain(*itertools.chain(*layouts.values())):
-        labelled = each.root.operation == "C" or kinds.get(each.root.value) in (
-            "text",
-            "categorical",
-        )
+        kind = kinds.get(each.root.value)
+        labelled = each.root.operation == "C" or kind in ("text", "categorical")
         expect(labelled == (each in levels), "the levels")
         expect(coding in (None, *(CONTRASTS if labelled else ["opposite"])), "the contrasts")
-        expect(
-            0
-            <= position
-            < (len(levels[each]) - bool(coding) if labelled else widths.get(each.root, 1)),
-            "the columns",
-        )
+        width = len(levels[each]) - bool(coding) if labelled else widths.get(each.root, 1)
+        expect(0 <= position < width, "the columns")
     counts = {key: len(own.columns) for key, own in outcome.predictors.items()}
     counts |= {MEAN: counts[MEAN] - len(outcome.baseline_names), EFFECTS: len(encoder.effects) or 1}
     expect(counts == {key: len(layout) for key, layout in layouts.items()}, "the columns")
@@ -111,9 +92,6 @@ def _rebuild_encoder(saved: dict[str, Any], spec: ModelSpec, name: str) -> Submo
     expect(set(encoder.effects) <= set(range(len(spec.effects))), "the effects")
     expect(outcome.source is None or encoder.time is not None, "the time columns")
     expect(outcome.has_row_weights == (encoder.weights is not None), "the weights")
-    if encoder.response_levels is not None:
-        expect(
-            len(encoder.response_levels) == (outcome.family.categories or 2),
-            "the response's levels",
-        )
+    labels = encoder.response_levels
+    expect(labels is None or len(labels) == (outcome.family.categories or 2), "the labels")
     return encoder

@@ -13,7 +13,7 @@ from ..spec.associations import ASSOCIATIONS, CURRENT_VALUE
 from ..spec.model import ModelSpec, OutcomeSpec, PredictorSpec, RandomTerm
 from ..spec.space import ParameterSpace
 from ..spec.time_rules import TimeRule
-from .shapes import FIT, OUTCOME, RANDOM_TERM, TIME_RULE, attributes, expect
+from .shapes import FIT, OUTCOME, PARAMETER, RANDOM_TERM, TIME_RULE, attributes, expect
 
 _MOST_TIME_NODES = 2**16  # This is for one subject.
 
@@ -47,14 +47,9 @@ def describe_result(result: FitResult) -> dict[str, Any]:
 def describe_parameters(
     space: ParameterSpace, estimates: Any, vector: Any, root: Any
 ) -> dict[str, Any]:
-    return {
-        own.name: {
-            "estimate": value,
-            "unconstrained": vector[own.entry],
-            "covariance_root": root[own.entry],
-        }
-        for own, value in zip(space.all, estimates, strict=True)
-    }
+    pairs = zip(space.all, estimates, strict=True)
+    fields = {own.name: (value, vector[own.entry], root[own.entry]) for own, value in pairs}
+    return {name: dict(zip(PARAMETER, own, strict=True)) for name, own in fields.items()}
 
 
 def rebuild_space(saved: dict[str, Any]) -> ParameterSpace:
@@ -65,41 +60,27 @@ def rebuild_space(saved: dict[str, Any]) -> ParameterSpace:
     sources, direct = {own.source for own in outcomes.values()}, spec.with_random_terms
     expect(direct and sources <= {None, *direct}, "the associations")
     in_order = [k for effects in spec.effects_by_grouping for k in effects]
-    expect(
-        0 < len(in_order) <= MAX_EFFECTS and in_order == list(range(len(spec.effects))),
-        "the effects",
-    )
-    expect(
-        spec.effect_columns and all(term.covariance == "unstructured" for term in terms),
-        "the terms",
-    )
+    expect(in_order == list(range(len(spec.effects))), "the effects")
+    expect(0 < len(spec.effect_columns) <= MAX_EFFECTS, "the effects")
+    expect(all(term.covariance == "unstructured" for term in terms), "the covariance structures")
     require_supported_groupings([str(number) for number in range(len(spec.effects_by_grouping))])
     return ParameterSpace(spec)
 
 
 def _rebuild_outcome(saved: dict[str, Any]) -> OutcomeSpec:
-    family = replace(
-        find_family(saved["family"], saved["link"], None), categories=saved["categories"]
-    )
-    expect(
-        family.categories in (range(2, MAX_CATEGORIES + 1) if family.has_categories else [None]),
-        "the categories",
-    )
+    family = find_family(saved["family"], saved["link"], None)
+    family = replace(family, categories=saved["categories"])
+    allowed = range(2, MAX_CATEGORIES + 1) if family.has_categories else [None]
+    expect(family.categories in allowed, "the categories")
     expect(saved["predictors"].keys() == family.predictors.keys(), "the predictors")
     predictors = {key: PredictorSpec(**saved["predictors"][key]) for key in family.predictors}
-    associations = tuple(
-        ASSOCIATIONS[each["name"]](each["source"]) for each in saved["associations"]
-    )
-    expect(
-        all((each.source is None) != (each.name == CURRENT_VALUE) for each in associations),
-        "the associations",
-    )
+    associations = tuple(ASSOCIATIONS[k["name"]](k["source"]) for k in saved["associations"])
+    for each in associations:
+        expect((each.source is None) != (each.name == CURRENT_VALUE), "the associations")
     if rule := saved["time_rule"] and TimeRule(**saved["time_rule"]):
         expect(family.has_event_times and 1 <= rule.nodes <= 1000, "the nodes in time")
         expect(rule.nodes * len(rule.breaks) <= _MOST_TIME_NODES, "the nodes in time")
-        ascending = all(
-            (np.diff([0, *each, np.inf]) > 0).all() for each in (rule.breaks, rule.knots)
-        )
+        ascending = all((np.diff([0, *v, np.inf]) > 0).all() for v in (rule.breaks, rule.knots))
         expect(ascending and 1 <= rule.power <= 40, "the times of the hazard")
     own = OutcomeSpec(family, predictors, associations, rule, saved["has_row_weights"])
     expect(family.has_spline_baseline == bool(own.baseline_names), "the baseline's knots")
@@ -110,20 +91,14 @@ def rebuild_result(content: dict[str, Any]) -> FitResult:
     space, saved = rebuild_space(content["model"]), content["parameters"]
     expect(saved.keys() == space.index.keys(), "the parameters")
     in_order = [saved[own.name] for own in sorted(space.all, key=lambda own: own.entry)]
-    vector, root = (
-        np.array([each[key] for each in in_order]) for key in ("unconstrained", "covariance_root")
-    )
+    vector = np.array([each["unconstrained"] for each in in_order])
+    root = np.array([each["covariance_root"] for each in in_order])
     expect(np.isfinite(vector).all() and space.out_of_range(vector) is None, "the estimates")
     expect(root.shape[1] <= len(root), "the covariances")
-    aliased, outcomes = content["fit"]["aliased"], space.spec.outcomes
-    predictors = [
-        space.names_in(name, key) for name, own in outcomes.items() for key in own.predictors
-    ]
+    aliased, held = content["fit"]["aliased"], content["fit"]["held"]
+    predictors = (space.names[own.entry_slice] for own in space.outcome_blocks if own.predictor)
     widths = {name: len(names) + 1 for names in predictors for name in names}
     for name, relation in aliased.items():
-        expect(
-            len(relation) == widths[name] and content["fit"]["held"][name] == 0,
-            "the aliased columns",
-        )
+        expect(len(relation) == widths[name] and held[name] == 0, "the aliased columns")
     ordered = {name: aliased[name] for name in space.names if name in aliased}
     return FitResult(space=space, vector=vector, root=root, **content["fit"] | {"aliased": ordered})

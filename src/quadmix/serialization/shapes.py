@@ -80,6 +80,11 @@ def attributes(source: Any, shape: Mapping[str, Any], **others: Any) -> dict[str
     return {key: others[key] if key in others else getattr(source, key) for key in shape}
 
 
+def map_columns(function: Any, matrices: Mapping[str, Any]) -> dict[str, Any]:
+    """Apply a function to each variable's column in each column of some matrices."""
+    return {k: tuple(tuple(map(function, column)) for column in v) for k, v in matrices.items()}
+
+
 def to_json(value: Any) -> Any:
     """Return a value in the types that every JSON writer keeps as they are."""
     if isinstance(value, np.ndarray | np.generic):

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ..spec.model import RandomTerm
 from .results import describe_parameters, rebuild_space
-from .shapes import FIT, MODEL, expect, from_json, to_json
+from .shapes import FIT, MODEL, VARIABLE_COLUMN, expect, from_json, map_columns, to_json
 
 
 def checksum(content: Any) -> str:
@@ -24,13 +25,9 @@ def migrate(content: Any) -> Any:
     record, formulas = old["record"], old["formulas"] or {}
     schema, findings = record["schema"], record["findings"]
     effects, outer = schema["effects"], len(schema["effects"]) - schema["inner_effects"]
+    columns = [name.partition(" | ")[0] for name in effects]
     terms = [
-        {
-            "grouping": int(block[0] >= outer),
-            "effects": block,
-            "columns": [effects[k].partition(" | ")[0] for k in block],
-            "covariance": "unstructured",
-        }
+        RandomTerm(int(block[0] >= outer), block, tuple(columns[k] for k in block))._asdict()
         for block in schema["blocks"]
     ]
     outcomes = [_outcome(name, own) for name, own in schema["outcomes"]]
@@ -54,14 +51,8 @@ def migrate(content: Any) -> Any:
     for first in list(submodels.values())[:1]:  # Only the total of the dropped rows was saved.
         first["dropped"] = record["dropped"]
     parameters = describe_parameters(space, estimates, findings["vector"], findings["root"])
-    return to_json(
-        {
-            "model": model,
-            "parameters": parameters,
-            "fit": {key: fit[key] for key in FIT},
-            "submodels": submodels,
-        }
-    )
+    content = {"model": model, "parameters": parameters, "fit": {key: fit[key] for key in FIT}}
+    return to_json(content | {"submodels": submodels})
 
 
 def _decoded(value: Any) -> Any:
@@ -105,23 +96,18 @@ def _submodel(name: str, formulas: dict[str, Any], *, has_zero: bool) -> dict[st
     others = {} if old["zero_formula"] is None else {"zero": old["zero_formula"]}
     predictors = [spell(each.root) for each in predictors_of(old["formula"], others)]
     nodes = [node for each in expressions_of(old["formula"], others) for node in each.root.walk()]
-    layouts = {"mean": encoder["x"], "effects": encoder["z"], "zero": encoder["zero_x"]}
-    if has_zero and not others:
-        others, layouts["zero"] = {"zero": "~ 1"}, [[]]
+    layouts = {"mean": encoder["x"], "effects": encoder["z"]}
+    if has_zero:  # Without a formula its predictor was a constant.
+        others, layouts["zero"] = others or {"zero": "~ 1"}, encoder["zero_x"] or [[]]
 
-    def column(k: int, position: int, label: str, coding: str | None = None) -> dict[str, Any]:
-        return {"expression": predictors[k], "position": position, "name": label, "coding": coding}
+    def column(old: tuple[Any, ...]) -> dict[str, Any]:
+        return dict(zip(VARIABLE_COLUMN, (predictors[old[0]], *old[1:], None), strict=False))
 
     def transforms(states: dict[int, Any]) -> dict[str, Any]:
-        return {
-            spell(nodes[k]): _state(nodes[k].operation, dict(nodes[k].options), own)
-            for k, own in states.items()
-        }
+        return {spell(nodes[k]): _state(nodes[k], own) for k, own in states.items()}
 
     # If a file does not list them, submodels compete if they have one time and different events.
-    responses = {
-        key: parse_formula(each["formula"]).response.root for key, each in formulas.items()
-    }
+    responses = {k: parse_formula(v["formula"]).response.root for k, v in formulas.items()}
     pairs = {key: root.operands for key, root in responses.items() if root.operation == "Surv"}
     time, event = pairs.get(name, (None, None))
     competitors = [key for key, (own, other) in pairs.items() if own == time and other != event]
@@ -131,11 +117,7 @@ def _submodel(name: str, formulas: dict[str, Any], *, has_zero: bool) -> dict[st
         "predictor_formulas": others,
         "response_levels": old["coding"],
         "groupings": old["levels"],
-        "matrices": {
-            key: [[column(*each) for each in own] for own in layout]
-            for key, layout in layouts.items()
-            if layout is not None
-        },
+        "matrices": map_columns(column, layouts),
         "column_kinds": encoder["kinds"],
         "levels": {predictors[k]: own for k, own in encoder["levels"].items()},
         "transforms": transforms(encoder["states"]),
@@ -143,14 +125,13 @@ def _submodel(name: str, formulas: dict[str, Any], *, has_zero: bool) -> dict[st
     }
 
 
-def _state(kind: str, options: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
+def _state(node: Any, old: dict[str, Any]) -> dict[str, Any]:
     """Translate formulaic's state of a transform into ours; see frames/transforms.py."""
+    kind, options = node.operation, dict(node.options)
     if kind in ("center", "scale"):
         # A step that was left out was None, and a number from the formula was an array.
         neutral = {"center": 0.0, "scale": 1.0}
-        return neutral | {
-            key: np.asarray(old[key]).item() for key in neutral if old[key] is not None
-        }
+        return neutral | {k: np.asarray(old[k]).item() for k in neutral if old[k] is not None}
     if kind == "poly":
         # Both sequences were mappings from the degree, in no particular order.
         names = () if options.get("raw") else (("shifts", "alpha"), ("squared_norms", "norms2"))
@@ -158,8 +139,5 @@ def _state(kind: str, options: dict[str, Any], old: dict[str, Any]) -> dict[str,
     # The knots included the bounds, which bs repeated once more for each degree.
     ends = 1 + (options.get("degree", 3) if kind == "bs" else 0)
     means = {"means": np.ravel(old["constraints"])} if kind == "cr" else {}
-    return (
-        {key: old[key] for key in ("lower_bound", "upper_bound")}
-        | {"knots": old["knots"][ends:-ends]}
-        | means
-    )
+    bounds = {key: old[key] for key in ("lower_bound", "upper_bound")}
+    return bounds | {"knots": old["knots"][ends:-ends]} | means

@@ -126,16 +126,12 @@ class Conditional(Immutable):
     ) -> tuple[Outcome, dict[str, Any]]:
         """Return the counted entries with each vector as a cluster, and at any given effects."""
         vectors, visits = np.divmod(np.flatnonzero(counted), self.visits)
-        options = {
-            name: value[visits] if name in _BY_VISIT else value
-            for name, value in self._options.items()
-        }
+        options = {k: v[visits] if k in _BY_VISIT else v for k, v in self._options.items()}
         eta, z = self.eta[visits], self.z[visits]
         if effects is not None:
             eta, z = eta + np.einsum("nk,nk->n", z, effects[vectors]), np.zeros((len(z), 1))
-        return known_outcome(
-            values[counted], eta, z, vectors, self.family.name, self.family.link, **options
-        )
+        options |= {"family": self.family.name, "link": self.family.link}
+        return known_outcome(values[counted], eta, z, vectors, **options)
 
     def check_values(self, values: Floats, counted: Booleans) -> None:
         """Refuse what is outside the support, naming its row and visit."""
@@ -150,16 +146,13 @@ class Conditional(Immutable):
             outcome, fields = self.rows(values, counted, effects)
             model, accuracy = prepare_model(outcome), check_options("auto", True, None)
             known = values_of(model.space, Parameters(**fields))
-            result[model.groupings[0].labels] = model.integrate(
-                known, _NO_EFFECT, accuracy, 1
-            ).values
+            found = model.integrate(known, _NO_EFFECT, accuracy, workers=1)
+            result[model.groupings[0].labels] = found.values
         return result
 
     def sample(self, effects: Floats, rng: np.random.Generator) -> Floats:
-        draws = self.family.sample(
-            self.eta + effects @ self.z.T, self._options.get("trials"), self._values, rng
-        )
-        return np.asarray(draws, dtype=np.float64)
+        eta, trials = self.eta + effects @ self.z.T, self._options.get("trials")
+        return np.asarray(self.family.sample(eta, trials, self._values, rng), dtype=np.float64)
 
 
 class CustomConditional(Immutable):

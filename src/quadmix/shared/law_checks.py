@@ -13,7 +13,7 @@ from .._checks import Floats, Integers, real_number
 from ..quadrature.batches import integrate_factors
 from ..quadrature.integrals import Integrals
 from ..quadrature.mixing import Discrete, Mixing, Normal
-from ..quadrature.schemes import QuadratureOptions
+from ..quadrature.schemes import QuadratureOptions, check_options
 from .vector_laws import VectorLaw, Vectors
 
 Integrate = Callable[[dict[str, Vectors], QuadratureOptions], Integrals]
@@ -111,11 +111,8 @@ class _Checker:
         tol: float,
     ) -> None:
         self.outcome, self.response, self.mixing = outcome, response, mixing
-        self.integrate, self.tol, self.fine = (
-            integrate,
-            tol,
-            QuadratureOptions(None, True, tol / 100),
-        )
+        self.integrate, self.tol = integrate, tol
+        self.fine = check_options("auto", adaptive=True, tol=tol / 100)
         self.rng = np.random.default_rng(0)
         self.effects = (
             mixing.points if isinstance(mixing, Discrete) else mixing.sample(12, self.rng)

@@ -126,20 +126,17 @@ class ParameterBlock:
 
     def read(self, argument: str, given: Any, values: Floats) -> None:
         """Check the block's field of a user's `Parameters`, and put it among the values."""
-        values[self.value_slice] = vector(
-            argument, self._in_order(argument, given), len(self.labels), self.each
-        )
+        values[self.value_slice] = self._checked(argument, given)
 
     def field_value(self, values: Floats) -> Any:
         return values[self.reported]
 
-    def _in_order(self, argument: str, given: Any) -> Any:
-        keys = list(given.keys()) if hasattr(given, "keys") else [None]
-        if not all(isinstance(key, str) for key in keys):
-            return given
-        if set(keys) != set(self.labels):
-            raise ValueError(f"{argument} has the names {keys}, but needs {list(self.labels)}")
-        return [given[label] for label in self.labels]
+    def _checked(self, argument: str, given: Any) -> Floats:
+        if hasattr(given, "keys") and all(isinstance(key, str) for key in given.keys()):  # noqa: SIM118
+            if set(keys := list(given.keys())) != set(self.labels):
+                raise ValueError(f"{argument} has the names {keys}, but needs {list(self.labels)}")
+            given = [given[label] for label in self.labels]
+        return vector(argument, given, len(self.labels), self.each)
 
 
 class Coefficients(ParameterBlock):
@@ -157,6 +154,7 @@ class PositiveParameters(ParameterBlock):
     """This block holds a family's own parameters. Its values have their logs first."""
 
     scale, bounds, is_tested, is_transformed = POSITIVE, POSITIVE_RANGE, False, True
+    each = "of the family's parameters"
 
     def place(self, first_entry: int, first_value: int) -> int:
         count = super().place(first_entry, first_value)
@@ -183,12 +181,7 @@ class PositiveParameters(ParameterBlock):
             values[self.values[k]], values[self.reported.start + k] = math.log(value), value
 
     def read(self, argument: str, given: Any, values: Floats) -> None:
-        numbers = [given]
-        if len(self.labels) > 1:
-            each = f"of {' and '.join(self.labels)}"
-            numbers = list(
-                vector(argument, self._in_order(argument, given), len(self.labels), each)
-            )
+        numbers = self._checked(argument, given) if self.labels[1:] else [given]
         checked = {k: real_number(argument, own, *self.bounds) for k, own in enumerate(numbers)}
         self.assign(values, checked)
 

@@ -21,34 +21,28 @@ from .blocks import (
     Thresholds,
 )
 from .covariance import Covariance
-from .model import ModelSpec, OutcomeSpec, qualified
+from .model import ModelSpec, qualified
 
 ONE = 0  # This is the index of the number 1 among the values.
 _LOG_RANGE = np.log(POSITIVE_RANGE)
 
 
-def _blocks_of(
-    name: str, outcome: OutcomeSpec, effects: tuple[str, ...]
-) -> Iterator[tuple[str, ParameterBlock]]:
+def _blocks_of(spec: ModelSpec, name: str) -> Iterator[tuple[str, ParameterBlock]]:
     """Yield an outcome's blocks in the order of the flat vector, each with its key."""
-    family = outcome.family
+    outcome, family = spec.outcomes[name], spec.outcomes[name].family
     mean, *others = (
         (key, Coefficients(name, key, role, outcome.predictors[key].columns))
         for key, role in family.predictors.items()
     )
     yield mean
     if family.parameters:
-        yield (
-            "family",
-            PositiveParameters(
-                name, "dispersion", "Dispersion", [p.name for p in family.parameters]
-            ),
-        )
+        labels = tuple(each.name for each in family.parameters)
+        yield "family", PositiveParameters(name, "dispersion", "Dispersion", labels)
     if family.categories:
         yield "thresholds", Thresholds(name, family.categories)
     yield from others
     for each in outcome.associations:
-        labels = each.labels(effects)
+        labels = each.labels(spec.effects)
         yield each.name, ParameterBlock(name, "loadings", "Association", labels, each.name_pattern)
 
 
@@ -62,9 +56,7 @@ class ParameterSpace:
 
     def __init__(self, spec: ModelSpec, square: bool = False) -> None:
         self.spec, self.covariance = spec, Covariance(spec, square)
-        self.by_outcome = {
-            name: dict(_blocks_of(name, each, spec.effects)) for name, each in spec.outcomes.items()
-        }
+        self.by_outcome = {name: dict(_blocks_of(spec, name)) for name in spec.outcomes}
         self.outcome_blocks = [block for own in self.by_outcome.values() for block in own.values()]
         self.by_field = {(block.outcome, block.field): block for block in self.outcome_blocks}
         self.size, self.value_count = 0, ONE + 1
@@ -120,12 +112,9 @@ class ParameterSpace:
     @cached_property
     def family_parameters(self) -> dict[int, FamilyParameter]:
         """The definitions of the families' own parameters, by index."""
-        outcomes = self.spec.outcomes
-        pairs = (
-            zip(own.entries, outcomes[own.outcome].family.parameters, strict=True)
-            for own in self.blocks("family")
-        )
-        return {index: definition for own in pairs for index, definition in own}
+        definitions = (p for own in self.spec.outcomes.values() for p in own.family.parameters)
+        entries = (entry for block in self.blocks("family") for entry in block.entries)
+        return dict(zip(entries, definitions, strict=True))
 
     def blocks(self, key: str) -> list[ParameterBlock]:
         """Return the block with this key of each outcome that has one."""

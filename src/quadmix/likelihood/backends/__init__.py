@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ..._checks import Floats
 from ..._core.records import RowBlock
 from ...data.clusters import Grouping
+from ...spec.model import RandomTerm
 from .base import LocalBackend
 from .clustered import ClusteredBackend
 from .nested import NestedBackend
@@ -23,7 +24,7 @@ def require_supported_groupings(names: Sequence[str]) -> None:
 def choose_backend(
     blocks: Sequence[RowBlock],
     groupings: Sequence[Grouping],
-    effects_by_grouping: Sequence[Sequence[int]],
+    terms: Sequence[RandomTerm],
     weights: Floats | None = None,
     queries: Queries | None = None,
 ) -> LocalBackend:
@@ -31,4 +32,5 @@ def choose_backend(
     if (offsets := groupings[0].offsets) is None:
         return ClusteredBackend(EngineData(blocks, weights, queries))
     inner = ClusteredBackend(EngineData(blocks, None, queries))
-    return NestedBackend(inner, offsets, len(effects_by_grouping[0]), weights)
+    outer_effects = sum(len(term.effects) for term in terms if term.grouping == 0)
+    return NestedBackend(inner, offsets, outer_effects, weights)

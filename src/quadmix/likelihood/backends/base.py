@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..._checks import Floats
 from ..._core.small_arrays import weighted_sum
@@ -18,15 +17,22 @@ from ...quadrature.mixing import MixingComponent
 from .accuracy import Accuracy, AccuracyPlan, plan_accuracy
 
 
-class DerivativeRequest(NamedTuple):
-    """A DerivativeRequest asks for derivatives in the `wanted` ones of the coefficients."""
+class BackendRequest(NamedTuple):
+    """A BackendRequest says at which coefficients to integrate, how well, and on how many threads.
+
+    Derivatives are taken in the `wanted` coefficients, and may include `information` and `scores`.
+    """
 
     accuracy: Accuracy
     coefficients: Floats
-    wanted: NDArray[np.void]
     workers: int
-    information: bool
-    scores: bool
+    wanted: Any = None
+    information: bool = False
+    scores: bool = False
+
+    @property
+    def effects(self) -> int:
+        return len(self.coefficients.T) - 1
 
 
 class CoefficientDerivatives(NamedTuple):
@@ -65,7 +71,7 @@ class Backend(ABC):
     weights: Floats | None = None  # There is one for each independent cluster.
 
     @abstractmethod
-    def derivatives(self, request: DerivativeRequest, warm_start: Any) -> CoefficientDerivatives:
+    def derivatives(self, request: BackendRequest, warm_start: Any) -> CoefficientDerivatives:
         """Return the log-likelihood of each independent cluster, with the derivatives asked for."""
 
     def total(self, by_cluster: Floats) -> float:
@@ -80,30 +86,17 @@ class LocalBackend(Backend):
 
     @abstractmethod
     def integrate(
-        self,
-        component: MixingComponent,
-        accuracy: Accuracy,
-        coefficients: Floats,
-        workers: int,
-        posterior: bool = False,
+        self, request: BackendRequest, law: MixingComponent, posterior: bool
     ) -> Integrals:
         """Return each cluster's log-likelihood, and on request its posterior for the effects."""
 
     @abstractmethod
-    def expect(
-        self, accuracy: Accuracy, coefficients: Floats, workers: int
-    ) -> tuple[Integrals, Floats]:
+    def expect(self, request: BackendRequest) -> tuple[Integrals, Floats]:
         """Return the integrals, and the posterior mean of the likelihood of each query."""
 
     @abstractmethod
     def sample_effects(
-        self,
-        accuracy: Accuracy,
-        coefficients: Floats,
-        posterior: Integrals,
-        draws: int,
-        rng: np.random.Generator,
-        workers: int,
+        self, request: BackendRequest, posterior: Integrals, draws: int, rng: np.random.Generator
     ) -> Floats:
         """Return posterior draws of u, as an array (draws, finest clusters, effects).
 
@@ -112,9 +105,9 @@ class LocalBackend(Backend):
 
     @abstractmethod
     def working_model(
-        self, coefficients: Floats, effect_columns: Floats, workers: int, warm_start: Any
+        self, request: BackendRequest, columns: Floats, warm_start: Any
     ) -> WorkingModel:
-        """Each row of `effect_columns` combines the design columns into that of one effect."""
+        """Each row of `columns` combines the design columns into that of one effect."""
 
     @abstractmethod
     def with_designs(self, designs: Sequence[Floats | None]) -> "LocalBackend":

@@ -1,6 +1,7 @@
 """This module defines the backend for one grouping, whose clusters are independent."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from ...quadrature.integrals import Integrals
 from ...quadrature.mixing import MixingComponent
 from ...quadrature.schemes import normal_scheme, scheme_for
 from .accuracy import Accuracy
-from .base import CoefficientDerivatives, DerivativeRequest, LocalBackend, WorkingModel
-from .metropolis import LogLikelihood, metropolis
+from .base import BackendRequest, CoefficientDerivatives, LocalBackend, WorkingModel
+from .metropolis import metropolis
 from .passes import MODES_ONLY, EngineData, EnginePass, ShiftedPasses, mirrored
 
 
@@ -27,86 +28,63 @@ class ClusteredBackend(LocalBackend):
     def _pass(
         self,
         scheme: engine.QuadratureScheme,
-        coefficients: Floats,
-        modes: Floats | None = None,
-        matrix_size: int = 0,
+        request: BackendRequest,
+        modes: Any = None,
+        size: int = 0,
     ) -> EnginePass:
-        chunks = self.data.chunks_for(matrix_size)
-        return EnginePass(self.data, scheme, coefficients[None], chunks, self.data.clusters, modes)
+        """`size` is that of any square matrix that each chunk sums."""
+        chunks, coefficients = self.data.chunks_for(size), request.coefficients[None]
+        return EnginePass(self.data, scheme, coefficients, chunks, self.data.clusters, modes)
 
-    def derivative_scheme(
-        self, accuracy: Accuracy, effects: int, information: bool
-    ) -> engine.QuadratureScheme:
+    def derivative_scheme(self, request: BackendRequest) -> engine.QuadratureScheme:
         # A Gaussian model's scores are quadratic in u, so order 3 integrates their squares.
-        return normal_scheme(accuracy, effects, 2 + information if self.is_exact else None)
+        exact_order = 2 + request.information if self.is_exact else None
+        return normal_scheme(request.accuracy, request.effects, exact_order)
 
-    def derivatives(self, request: DerivativeRequest, warm_start: Any) -> CoefficientDerivatives:
-        accuracy, coefficients, wanted, workers, information, with_scores = request
-        clusters, effects = self.data.clusters, coefficients.shape[1] - 1
-        scheme = self.derivative_scheme(accuracy, effects, information)
-        modes = np.zeros((clusters, effects)) if warm_start is None else warm_start.copy()
-        scores = np.empty((clusters, len(wanted))) if with_scores else None
-        run = self._pass(scheme, coefficients, modes, len(wanted))
-        integrals, gradients, uppers = run.derivatives(wanted, information, workers, scores)
+    def derivatives(self, request: BackendRequest, warm_start: Any) -> CoefficientDerivatives:
+        clusters, count = self.data.clusters, len(request.wanted)
+        modes = np.zeros((clusters, request.effects)) if warm_start is None else warm_start.copy()
+        scores = np.empty((clusters, count)) if request.scores else None
+        run = self._pass(self.derivative_scheme(request), request, modes, count)
+        integrals, gradients, uppers = run.derivatives(request, scores)
         with np.errstate(all="ignore"):
-            matrix = mirrored(uppers.sum(axis=0)) if information else None
+            matrix = mirrored(uppers.sum(axis=0)) if request.information else None
             return CoefficientDerivatives(integrals, gradients.sum(axis=0), matrix, scores, modes)
 
     def integrate(
-        self,
-        component: MixingComponent,
-        accuracy: Accuracy,
-        coefficients: Floats,
-        workers: int,
-        posterior: bool = False,
+        self, request: BackendRequest, law: MixingComponent, posterior: bool
     ) -> Integrals:
-        scheme = scheme_for(component, accuracy, 1 if self.is_exact else None)
+        scheme = scheme_for(law, request.accuracy, 1 if self.is_exact else None)
         if not posterior:
-            return self._pass(scheme, coefficients).run(workers)
-        modes = np.zeros((self.data.clusters, coefficients.shape[1] - 1))
-        return self._pass(scheme, coefficients, modes).posterior(workers).of_effects(component)
+            return self._pass(scheme, request).run(request.workers)
+        modes = np.zeros((self.data.clusters, request.effects))
+        return self._pass(scheme, request, modes).posterior(request.workers).of_effects(law)
 
-    def expect(
-        self, accuracy: Accuracy, coefficients: Floats, workers: int
-    ) -> tuple[Integrals, Floats]:
+    def expect(self, request: BackendRequest) -> tuple[Integrals, Floats]:
         assert self.data.queries is not None
-        run = self._pass(normal_scheme(accuracy, coefficients.shape[1] - 1), coefficients)
-        return run.expect(len(self.data.queries.row_offsets) - 1, workers)
+        run = self._pass(normal_scheme(request.accuracy, request.effects), request)
+        return run.expect(len(self.data.queries.row_offsets) - 1, request.workers)
 
     def sample_effects(
-        self,
-        accuracy: Accuracy,
-        coefficients: Floats,
-        posterior: Integrals,
-        draws: int,
-        rng: np.random.Generator,
-        workers: int,
+        self, request: BackendRequest, posterior: Integrals, draws: int, rng: np.random.Generator
     ) -> Floats:
-        return metropolis(self.given_effects(coefficients, workers), posterior, draws, rng)
+        return metropolis(partial(self.given_effects, request), posterior, draws, rng)
 
-    def given_effects(self, coefficients: Floats, workers: int) -> LogLikelihood:
-        """Return the function that gives the log-likelihood of clusters at given effects."""
+    def given_effects(self, request: BackendRequest, u: Floats, owners: Integers) -> Floats:
+        """Return the log-likelihood of some clusters at given effects."""
+        coefficients, offsets = request.coefficients, np.arange(self.data.clusters + 1)
         without = np.c_[coefficients[:, 0], np.zeros(len(coefficients))]
-        offsets, scheme = (
-            np.arange(self.data.clusters + 1),
-            normal_scheme(Accuracy(1, False, None), 1),
-        )
         shifted = ShiftedPasses(self.data, offsets, without, coefficients[:, 1:])
-
-        def log_likelihood(u: Floats, owners: Integers) -> Floats:
-            passes = (
-                shifted.at(scheme, u[part], owners[part])[0] for part in shifted.parts(owners)
-            )
-            return np.concatenate([each.run(workers).values for each in passes])
-
-        return log_likelihood
+        scheme = normal_scheme(Accuracy(1, False, None), 1)
+        passes = (shifted.at(scheme, u[part], owners[part])[0] for part in shifted.parts(owners))
+        return np.concatenate([each.run(request.workers).values for each in passes])
 
     def working_model(
-        self, coefficients: Floats, effect_columns: Floats, workers: int, warm_start: Any
+        self, request: BackendRequest, columns: Floats, warm_start: Any
     ) -> WorkingModel:
-        scheme = normal_scheme(MODES_ONLY, coefficients.shape[1] - 1)
-        run = self._pass(scheme, coefficients, warm_start.copy(), len(coefficients))
-        return run.working_model(effect_columns, workers)
+        scheme = normal_scheme(MODES_ONLY, request.effects)
+        run = self._pass(scheme, request, warm_start.copy(), len(request.coefficients))
+        return run.working_model(columns, request.workers)
 
     def with_designs(self, designs: Sequence[Floats | None]) -> "ClusteredBackend":
         pairs = zip(self.data.blocks, designs, strict=True)

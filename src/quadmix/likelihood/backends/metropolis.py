@@ -4,11 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..._checks import Floats, Integers
+from ..._checks import Floats
 from ...quadrature.integrals import Integrals
-
-LogLikelihood = Callable[[Floats, Integers], Floats]
-"""Such a function gives the log-likelihood at points u, each for the cluster that owns it."""
 
 _BURN_IN, _THINNING, _MOST_CHAINS = 24, 4, 64
 _DEGREES = 5  # With these degrees of freedom the proposals' tails are heavier than any posterior's.
@@ -16,9 +13,15 @@ _MOST_PROPOSALS = 2**20
 
 
 def metropolis(
-    log_likelihood: LogLikelihood, posterior: Integrals, draws: int, rng: np.random.Generator
+    log_likelihood: Callable[..., Floats],
+    posterior: Integrals,
+    draws: int,
+    rng: np.random.Generator,
 ) -> Floats:
-    """Run independence samplers, whose t proposals have about the posterior's own moments."""
+    """Run independence samplers, whose t proposals have about the posterior's own moments.
+
+    `log_likelihood` takes points u, and the cluster that owns each.
+    """
     _, means, covariances = posterior.posterior
     chains, q = min(draws, _MOST_CHAINS), means.shape[1]
     steps = _BURN_IN + _THINNING * ((draws - 1) // chains) + 1

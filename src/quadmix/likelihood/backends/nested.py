@@ -11,8 +11,7 @@ from ..._core import engine
 from ...quadrature.batches import RunningMoments
 from ...quadrature.integrals import Integrals
 from ...quadrature.mixing import MixingComponent
-from .accuracy import Accuracy
-from .base import CoefficientDerivatives, DerivativeRequest, LocalBackend, WorkingModel
+from .base import BackendRequest, CoefficientDerivatives, LocalBackend, WorkingModel
 from .clustered import ClusteredBackend
 from .metropolis import metropolis
 from .outer import OuterIntegral
@@ -23,9 +22,8 @@ from .passes import MODES_ONLY
 def _members(offsets: Integers, owners: Integers) -> tuple[Integers, Integers]:
     """Return the members of each owner in turn, and how many each one has."""
     counts = offsets[owners + 1] - offsets[owners]
-    return np.arange(counts.sum()) + np.repeat(
-        offsets[owners + 1] - counts.cumsum(), counts
-    ), counts
+    shifts = offsets[owners + 1] - counts.cumsum()
+    return np.arange(counts.sum()) + shifts.repeat(counts), counts
 
 
 class NestedBackend(LocalBackend):
@@ -43,45 +41,34 @@ class NestedBackend(LocalBackend):
         self.weights, self.clusters = weights, len(offsets) - 1
         self._weights_or_ones = np.ones(self.clusters) if weights is None else weights
 
-    def _outer(
-        self, accuracy: Accuracy, coefficients: Floats, workers: int, effects: int | None = None
-    ) -> OuterIntegral:
-        effects = effects or self.outer_effects
-        return OuterIntegral(
-            self.inner.data, self.offsets, accuracy, coefficients, effects, workers
-        )
+    def _outer(self, request: BackendRequest, effects: int | None = None) -> OuterIntegral:
+        return OuterIntegral(self.inner.data, self.offsets, request, effects or self.outer_effects)
 
-    def derivatives(self, request: DerivativeRequest, warm_start: Any) -> CoefficientDerivatives:
-        outer = self._outer(request.accuracy, request.coefficients, request.workers)
-        scheme = self.inner.derivative_scheme(
-            outer.inner_accuracy, outer.inner_effects, request.information
-        )
-        return OuterDerivatives(outer, request, scheme, self._weights_or_ones).run()
+    def derivatives(self, request: BackendRequest, warm_start: Any) -> CoefficientDerivatives:
+        outer = self._outer(request)
+        scheme = self.inner.derivative_scheme(outer.inner)
+        return OuterDerivatives(outer, scheme, self._weights_or_ones).run()
 
     def integrate(
-        self,
-        component: MixingComponent,
-        accuracy: Accuracy,
-        coefficients: Floats,
-        workers: int,
-        posterior: bool = False,
+        self, request: BackendRequest, law: MixingComponent, posterior: bool
     ) -> Integrals:
         levels = slice(self.outer_effects), slice(self.outer_effects, None)
-        uses = [component.cholesky[rows].any(axis=0) for rows in levels]
-        if component.points is not None or component.log_weight or (uses[0] & uses[1]).any():
+        uses = [law.cholesky[rows].any(axis=0) for rows in levels]
+        if law.points is not None or law.log_weight or (uses[0] & uses[1]).any():
             raise ValueError(
                 "nested levels need normal effects that are independent between the levels: give a "
                 "cov with zeros between the outer effects and the inner ones"
             )
         # Each level keeps an axis, even if its effects do not vary.
         axes = [np.flatnonzero(used) if used.any() else [-1] for used in uses]
-        picked = np.pad(coefficients, [(0, 0), (0, 1)])[:, 1:][:, np.concatenate(axes)]
-        outer = self._outer(accuracy, np.c_[coefficients[:, 0], picked], workers, len(axes[0]))
+        padded = np.pad(request.coefficients, [(0, 0), (0, 1)])
+        picked = np.c_[padded[:, 0], padded[:, 1:][:, np.concatenate(axes)]]
+        outer = self._outer(request._replace(coefficients=picked), len(axes[0]))
         if not posterior:
             return outer.integrate().results
-        cholesky = np.pad(component.cholesky, [(0, 0), (0, 1)])
+        cholesky = np.pad(law.cholesky, [(0, 0), (0, 1)])
         of_outer, of_inner = (
-            found.of_effects(MixingComponent(0.0, component.mean[rows], cholesky[rows][:, own]))
+            found.of_effects(MixingComponent(0.0, law.mean[rows], cholesky[rows][:, own]))
             for found, rows, own in zip(self._posteriors(outer), levels, axes, strict=True)
         )
         return replace(of_outer, finer=(of_inner,))
@@ -89,7 +76,7 @@ class NestedBackend(LocalBackend):
     def _posteriors(self, outer: OuterIntegral) -> tuple[Integrals, Integrals]:
         """Return those of both levels. The inner modes are those given the outer mode."""
         of_outer = RunningMoments(self.clusters, outer.outer_effects)
-        of_inner = RunningMoments(self.inner.data.clusters, outer.inner_effects)
+        of_inner = RunningMoments(self.inner.data.clusters, outer.inner.effects)
 
         def add(points: Floats, owners: Integers, log_weights: Floats) -> None:
             for part in outer.parts(owners):
@@ -109,10 +96,8 @@ class NestedBackend(LocalBackend):
             replace(at_mode, means=of_inner.mean, covariances=of_inner.covariance()),
         )
 
-    def expect(
-        self, accuracy: Accuracy, coefficients: Floats, workers: int
-    ) -> tuple[Integrals, Floats]:
-        outer, queries = self._outer(accuracy, coefficients, workers), self.inner.data.queries
+    def expect(self, request: BackendRequest) -> tuple[Integrals, Floats]:
+        outer, queries = self._outer(request), self.inner.data.queries
         assert queries is not None
         expectations, design = np.zeros(len(queries.row_offsets) - 1), queries.block.design
         of_eta = slice(queries.block.column_offsets[1])
@@ -122,7 +107,7 @@ class NestedBackend(LocalBackend):
             for part in outer.parts(owners):
                 run, edges = outer.at(outer.scheme, points[part], owners[part])
                 asked, counts = _members(queries.offsets[self.offsets], owners[part])
-                found, given = run.expect(len(asked), workers)
+                found, given = run.expect(len(asked), request.workers)
                 values = np.add.reduceat(found.values, edges[:-1])
                 weights = np.exp(log_weights[part] + values).repeat(counts)
                 np.add.at(expectations, asked, np.where(weights > 0, weights * given, 0))
@@ -131,39 +116,30 @@ class NestedBackend(LocalBackend):
         return outer.integrate(engine.FinalGrid.FINEST_GRID, add, slope).results, expectations
 
     def sample_effects(
-        self,
-        accuracy: Accuracy,
-        coefficients: Floats,
-        posterior: Integrals,
-        draws: int,
-        rng: np.random.Generator,
-        workers: int,
+        self, request: BackendRequest, posterior: Integrals, draws: int, rng: np.random.Generator
     ) -> Floats:
         """Draw the outer effects with the inner ones integrated out, then the inner given those."""
-        outer = self._outer(accuracy, coefficients, workers)
+        outer = self._outer(request)
         v = metropolis(outer.integrand, posterior, draws, rng)
         owners = np.tile(np.arange(self.clusters), draws)
         given = outer.inner_posterior(v.reshape(len(owners), -1), owners)[0]
         v = np.repeat(v, np.diff(self.offsets), axis=1)
-        flat, conditional = (
-            v.reshape(-1, v.shape[2]),
-            self.inner.given_effects(coefficients, workers),
-        )
+        flat, clusters = v.reshape(-1, v.shape[2]), self.inner.data.clusters
 
         def log_likelihood(u: Floats, pairs: Integers) -> Floats:
-            return conditional(np.hstack([flat[pairs], u]), pairs % self.inner.data.clusters)
+            return self.inner.given_effects(request, np.hstack([flat[pairs], u]), pairs % clusters)
 
         u = metropolis(log_likelihood, given, 1, rng)
         return np.concatenate([v, u.reshape(draws, v.shape[1], -1)], axis=2)
 
     def working_model(
-        self, coefficients: Floats, effect_columns: Floats, workers: int, warm_start: Any
+        self, request: BackendRequest, columns: Floats, warm_start: Any
     ) -> WorkingModel:
-        outer, found = self._outer(MODES_ONLY, coefficients, workers), []
+        outer, found = self._outer(request._replace(accuracy=MODES_ONLY)), []
         points, owners = outer.integrate().modes, np.arange(self.clusters)
-        for part in outer.parts(owners, len(coefficients) ** 2):
+        for part in outer.parts(owners, len(request.coefficients) ** 2):
             run = outer.at(outer.scheme, points[part], owners[part], modes=True)[0]
-            found.append(run.working_model(effect_columns, workers, self._weights_or_ones[part]))
+            found.append(run.working_model(columns, request.workers, self._weights_or_ones[part]))
         scores, products, by_cluster, inner_modes = zip(*found, strict=True)
         return WorkingModel(
             np.sum(scores, axis=0),

@@ -13,7 +13,7 @@ from ..._core import engine
 from ...quadrature.batches import BatchIntegrator, FinalGridCallback, IntegrandHints
 from ...quadrature.integrals import Integrals, Status
 from ...quadrature.schemes import normal_scheme
-from .accuracy import Accuracy
+from .base import BackendRequest
 from .passes import EngineData, ShiftedPasses
 
 DIFFERENCE_STEP = 1e-2  # A step this wide keeps the inner integrals' noise out of the curvature.
@@ -27,29 +27,24 @@ class OuterIntegral(ShiftedPasses):
     """
 
     def __init__(
-        self,
-        data: EngineData,
-        offsets: Integers,
-        accuracy: Accuracy,
-        coefficients: Floats,
-        outer: int,
-        workers: int,
+        self, data: EngineData, offsets: Integers, request: BackendRequest, outer: int
     ) -> None:
+        accuracy, coefficients = request.accuracy, request.coefficients
         inner = np.delete(coefficients, slice(1, 1 + outer), axis=1)
         super().__init__(data, offsets, inner, coefficients[:, 1 : 1 + outer])
-        self.workers, self.outer_effects, self.inner_effects = workers, outer, inner.shape[1] - 1
-        self.clusters = len(offsets) - 1
-        self.accuracy = self.inner_accuracy = accuracy
+        self.workers, self.outer_effects, self.clusters = request.workers, outer, len(offsets) - 1
+        self.accuracy = inner_accuracy = accuracy
         self.tol = accuracy.tol if accuracy.order is None else None
         if self.tol is not None:
             # The inner errors add up, and must not be mistaken for changes between outer rules.
             self.accuracy = replace(accuracy, tol=(1 - _INNER_SHARE) * self.tol)
             share = max(_INNER_SHARE * self.tol / int(np.diff(offsets).max()), 1e-13)
-            self.inner_accuracy = replace(accuracy, tol=share)
+            inner_accuracy = replace(accuracy, tol=share)
         elif accuracy.mode_tolerance is None:
-            self.inner_accuracy = replace(accuracy, mode_tolerance=1e-10)
+            inner_accuracy = replace(accuracy, mode_tolerance=1e-10)
+        self.inner = request._replace(accuracy=inner_accuracy, coefficients=inner)
         exact_order = 1 if data.compiled.quadratic else None
-        self.scheme = normal_scheme(self.inner_accuracy, self.inner_effects, exact_order)
+        self.scheme = normal_scheme(inner_accuracy, self.inner.effects, exact_order)
         self.highest = np.full(self.clusters, -np.inf)
         self.inner_errors = np.zeros(self.clusters)
         self.inner_statuses = np.zeros(self.clusters, dtype=np.int8)
@@ -84,10 +79,8 @@ class OuterIntegral(ShiftedPasses):
         concave, effects = self.data.compiled.log_concave, self.outer_effects
         hints = IntegrandHints(final_grid, concave, query_slope, DIFFERENCE_STEP)
         scheme = normal_scheme(self.accuracy, effects)
-        done = BatchIntegrator(self.integrand, self.clusters, effects, scheme, hints, callback).run(
-            1
-        )
-        results, statuses = done.results, self.inner_statuses
+        done = BatchIntegrator(self.integrand, self.clusters, effects, scheme, hints, callback)
+        results, statuses = done.run(1).results, self.inner_statuses
         results.errors[:] += self.inner_errors
         if self.tol is not None:  # An inner miss matters only if the total misses too.
             within = results.errors <= self.tol

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._checks import Floats, Integers
 from ..._core import engine
-from .base import CoefficientDerivatives, DerivativeRequest
+from .base import CoefficientDerivatives
 from .outer import DIFFERENCE_STEP, OuterIntegral
 from .passes import mirrored
 
@@ -19,14 +19,10 @@ class OuterDerivatives:
     """
 
     def __init__(
-        self,
-        outer: OuterIntegral,
-        request: DerivativeRequest,
-        scheme: engine.QuadratureScheme,
-        weights: Floats,
+        self, outer: OuterIntegral, scheme: engine.QuadratureScheme, weights: Floats
     ) -> None:
-        self.outer, self.request, self.scheme, self.weights = outer, request, scheme, weights
-        q, count, inner = outer.outer_effects, len(request.wanted), request.wanted.copy()
+        self.outer, self.scheme, self.weights = outer, scheme, weights
+        q, count, inner = outer.outer_effects, len(outer.inner.wanted), outer.inner.wanted.copy()
         self.multipliers = np.where(inner["effect"] <= q, inner["effect"], 0)
         inner["effect"] = np.maximum(inner["effect"] - q, 0)
         self.inner_wanted, self.sources = np.unique(inner, return_inverse=True)
@@ -36,13 +32,13 @@ class OuterDerivatives:
         # All that follows are sums over the nodes, weighted by the posterior.
         self.mass, self.scores = np.zeros(outer.clusters), np.zeros((outer.clusters, count))
         self.information = np.zeros((count, count))
-        self.gradient_moments = np.zeros((outer.clusters, q, 1 + q))  # This is in v, by 1 and v.
+        self.moments = np.zeros((outer.clusters, q, 1 + q))  # The gradient in v, times 1 and v.
         # For each score and then for v itself, these are its derivative in v and its product with
         # the gradient in v.
         self.cross_derivatives, self.cross_products = np.zeros((2, outer.clusters, count + q, q))
 
     def run(self) -> CoefficientDerivatives:
-        request, matrix = self.request, None
+        request, matrix = self.outer.inner, None
         done = self.outer.integrate(engine.FinalGrid.COARSER_GRID, self._add)
         with np.errstate(all="ignore"):
             scores = self.scores / self.mass[:, None]
@@ -59,30 +55,25 @@ class OuterDerivatives:
     def _at(self, points: Floats, owners: Integers, information: bool) -> tuple[Floats, ...]:
         """Return the log integrand, its scores, its gradient in v, and the inner derivatives."""
         run, edges = self.outer.at(self.scheme, points, owners)
-        found, gradients, uppers = run.derivatives(
-            self.inner_wanted, information, self.outer.workers
-        )
-        scores = (
-            gradients[:, self.sources] * np.c_[np.ones(len(points)), points][:, self.multipliers]
-        )
+        request = self.outer.inner._replace(wanted=self.inner_wanted, information=information)
+        found, gradients, uppers = run.derivatives(request)
+        monomials = np.c_[np.ones(len(points)), points]
+        scores = gradients[:, self.sources] * monomials[:, self.multipliers]
         values = np.add.reduceat(found.values, edges[:-1])
         return values, scores, gradients @ self.to_gradient_in_v - points, gradients, uppers
 
     def _add(self, points: Floats, owners: Integers, log_weights: Floats) -> None:
-        information = self.request.information
+        information = self.outer.inner.information
         for part in self.outer.parts(owners, 2 * len(self.sources) ** 2 * information):
-            values, scores, in_v, gradients, uppers = self._at(
-                points[part], owners[part], information
-            )
+            v, own = points[part], owners[part]
+            values, scores, in_v, gradients, uppers = self._at(v, own, information)
             masses = np.exp(log_weights[part] + values)
             kept = masses > 1e-200
-            own, masses, scores, in_v = owners[part][kept], masses[kept], scores[kept], in_v[kept]
-            monomials = np.c_[np.ones(len(own)), points[part][kept]]
+            own, masses, scores, in_v = own[kept], masses[kept], scores[kept], in_v[kept]
+            monomials = np.c_[np.ones(len(own)), v[kept]]
             np.add.at(self.mass, own, masses)
             np.add.at(self.scores, own, masses[:, None] * scores)
-            np.add.at(
-                self.gradient_moments, own, np.einsum("n,nk,nj->nkj", masses, in_v, monomials)
-            )
+            np.add.at(self.moments, own, np.einsum("n,nk,nj->nkj", masses, in_v, monomials))
             if not information:
                 continue
             inner, left, right = mirrored(uppers[kept]), self.multipliers, self.sources
@@ -105,10 +96,7 @@ class OuterDerivatives:
         their sum is the rule's error, and the exact integral would gain nothing.
         """
         q, masses = self.outer.outer_effects, self.mass[:, None, None]
-        derivatives, in_v = (
-            self.cross_derivatives / masses,
-            self.gradient_moments[:, :, :1] / masses,
-        )
+        derivatives, in_v = self.cross_derivatives / masses, self.moments[:, :, :1] / masses
         means = np.hstack([scores[:, :, None], in_v])
         errors = derivatives + self.cross_products / masses - means * in_v.transpose(0, 2, 1)
         chosen = -np.trace(derivatives[:, -q:], axis1=1, axis2=2) > _INFORMATIVE
@@ -125,7 +113,7 @@ class OuterDerivatives:
 
         The engine has the third derivatives that this needs, but here they must be differences.
         """
-        q, moments = self.outer.outer_effects, self.gradient_moments / self.mass[:, None, None]
+        q, moments = self.outer.outer_effects, self.moments / self.mass[:, None, None]
         centred = moments[:, :, 1:] - moments[:, :, :1] * modes[:, None]
         rotated = scales.transpose(0, 2, 1) @ centred @ np.linalg.inv(scales).transpose(0, 2, 1)
         weights, axes = np.linalg.eigh(np.nan_to_num(rotated) + np.eye(q), UPLO="U")
@@ -133,9 +121,8 @@ class OuterDerivatives:
 
         def gradients(points: Floats) -> Floats:
             owners = np.arange(len(points))
-            found = (
-                self._at(points[p], owners[p], information=False) for p in self.outer.parts(owners)
-            )
+            parts = self.outer.parts(owners)
+            found = (self._at(points[part], owners[part], information=False) for part in parts)
             return np.concatenate([np.hstack(each[1:3]) for each in found])
 
         centre = gradients(modes)

@@ -12,7 +12,7 @@ from ..._core.records import CHUNK, PADDING, RowBlock
 from ..._threads import share
 from ...quadrature.integrals import Integrals
 from ...quadrature.schemes import QuadratureOptions
-from .base import WorkingModel
+from .base import BackendRequest, WorkingModel
 
 MODES_ONLY = QuadratureOptions(1, True, None, mode_tolerance=1e-2)
 _LEAST_SHARED_WORK = 2e6  # This many rows times nodes take about half a millisecond.
@@ -151,14 +151,14 @@ class EnginePass:
         return self.run(workers), expectations
 
     def derivatives(
-        self, wanted: NDArray[np.void], information: bool, workers: int, scores: Any = None
-    ) -> tuple[Integrals, Floats, Any]:
+        self, request: BackendRequest, scores: Any = None
+    ) -> tuple[Integrals, Any, Any]:
         """Return also each chunk's gradient, and on request the upper half of its information."""
-        gradients = np.zeros((self.chunks, len(wanted)))
-        uppers = np.zeros((self.chunks, len(wanted), len(wanted))) if information else None
-        self.job.request_derivatives(wanted, self.data.weights, gradients, uppers, scores)
+        gradients = np.zeros((self.chunks, count := len(request.wanted)))
+        uppers = np.zeros((self.chunks, count, count)) if request.information else None
+        self.job.request_derivatives(request.wanted, self.data.weights, gradients, uppers, scores)
         self.cost *= 3
-        return self.run(workers), gradients, uppers
+        return self.run(request.workers), gradients, uppers
 
     def working_model(
         self, effect_columns: Floats, workers: int, chunk_weights: Floats | None = None
@@ -170,10 +170,9 @@ class EnginePass:
         effect_columns = np.require(effect_columns, np.float64, ["C", "A"])
         self.job.request_working_model(effect_columns, self.data.weights, *sums, *own)
         self.run(workers)
-        scores, products = (
-            each.sum(axis=0) if chunk_weights is None else np.tensordot(chunk_weights, each, 1)
-            for each in sums
-        )
+        if chunk_weights is not None:
+            sums = sums[0] * chunk_weights[:, None], sums[1] * chunk_weights[:, None, None]
+        scores, products = (each.sum(axis=0) for each in sums)
         by_cluster = np.concatenate([own[1], own[0][:, None]], axis=1)
         return WorkingModel(scores, mirrored(products), by_cluster, modes)
 
@@ -188,21 +187,16 @@ class ShiftedPasses:
     def __init__(
         self, data: EngineData, offsets: Integers, coefficients: Floats, shifts: Floats
     ) -> None:
-        self.data, self.offsets, self.coefficients, self.shifts = (
-            data,
-            offsets,
-            coefficients,
-            shifts,
-        )
+        self.data, self.offsets = data, offsets
+        self.coefficients, self.shifts = coefficients, shifts
 
     def parts(self, owners: Integers, sums: int = 0) -> Iterator[slice]:
         """Yield slices of the points whose passes fit in a bounded memory."""
         counts = self.offsets[owners + 1] - self.offsets[owners]
         if (queries := self.data.queries) is not None:
             counts += np.diff(queries.offsets[self.offsets])[owners]
-        loads = np.cumsum(
-            counts / _MOST_INTEGRALS + (sums + self.coefficients.size) / _MOST_CHUNK_SUMS
-        )
+        sums += self.coefficients.size
+        loads = np.cumsum(counts / _MOST_INTEGRALS + sums / _MOST_CHUNK_SUMS)
         edges = np.unique(np.searchsorted(loads, np.arange(loads[-1] + 1), side="right"))
         return map(slice, edges[:-1], edges[1:])
 
