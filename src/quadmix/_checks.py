@@ -170,10 +170,12 @@ def flag(name: str, value: Any) -> bool:
 
 def one_of(name: str, value: Any, choices: Iterable[str]) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(
-            f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r:.60}"
-        )
+        raise ValueError(not_one_of(name, value, choices))
     return value
+
+
+def not_one_of(name: str, value: Any, choices: Iterable[str]) -> str:
+    return f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r:.60}"
 
 
 class Immutable:

@@ -120,7 +120,7 @@ def groupings_of(finest: NDArray[Any], count: int) -> tuple[Grouping, ...]:
 
 def offsets_of(codes: Integers, count: int) -> Integers:
     """Return where each of that many codes would begin if they were sorted, and the end."""
-    if count == 1:
+    if count == 1:  # This is the usual case in a service, and is much faster.
         return np.array([0, len(codes)])
     return np.concatenate([[0], np.bincount(codes, minlength=count).cumsum()])
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._checks import Floats, by_row, finite, one_of, require
+from .._checks import Floats, by_row, finite, not_one_of, require
 from .._spellings import family_advice, link_advice
 from ..data.rows import MEAN, OutcomeData
 from .links import LINKS
@@ -206,18 +206,14 @@ FAMILIES: dict[str, type[Family]] = {}
 
 def find_family(name: str, link: str | None, source: str | None = "arrays") -> Family:
     """Return a family by name. `source` is "arrays" or "formulas", or None for either."""
-    kept = (own for own in FAMILIES.values() if source is None or own.only_from in (None, source))
-    offered = {own.name: own.aliases for own in kept}
-    try:
-        family = FAMILIES[one_of("family", name, offered)]
-    except ValueError as error:
-        raise ValueError(f"{error}{family_advice(name, offered)}") from None
-    if link is None:
-        return family(family.links[0])
-    try:
-        return family(one_of(f"link, for the {name} family,", link, family.links))
-    except ValueError as error:
-        raise ValueError(f"{error}{link_advice(link, family.links)}") from None
+    family = FAMILIES.get(name) if isinstance(name, str) else None
+    if family is None or (source and family.only_from not in (None, source)):
+        offered = {k: own.aliases for k, own in FAMILIES.items() if own.only_from in (None, source)}
+        raise ValueError(f"{not_one_of('family', name, offered)}{family_advice(name, offered)}")
+    if link is not None and (not isinstance(link, str) or link not in family.links):
+        refusal = not_one_of(f"link, for the {name} family,", link, family.links)
+        raise ValueError(f"{refusal}{link_advice(link, family.links)}")
+    return family(link or family.links[0])
 
 
 def checked_counts(name: str, values: Floats, trials: Floats | None = None) -> Floats:

@@ -56,10 +56,13 @@ class PreparedOutcome:
         if owners is not None:
             codes, count = data.clusters[owners], len(offsets) - 1
             order, offsets = sorting_order(codes, count), offsets_of(codes, count)
-        self.layout, slots = _lay_out(spec, rows, identities)
+        self.layout, columns = _lay_out(spec, rows, identities)
         denominators = rows.trials if rows.exposure is None else rows.exposure
         vectors = rows.y, denominators, family.multipliers(rows.weights)
-        self.block = row_block(family.kernel, offsets, *vectors, slots, order)
+        in_order = [each if each is None or order is None else each[order] for each in vectors]
+        self.block = row_block(family.kernel, offsets, self.layout.offsets, *in_order)
+        for k, column in enumerate(columns):
+            self.block.design[k, :-PADDING] = column if order is None else column[order]
         # Only these two cannot be read back from the block.
         others = (rows.weights, rows.time) if owners is None else (None, None)
         self._weights, self._time = (_sorted(each, order) for each in others)
@@ -104,46 +107,46 @@ def _sorted(values: Floats | None, order: Integers | None) -> Floats | None:
 
 def _lay_out(
     spec: OutcomeSpec, rows: OutcomeData, identities: Sequence[Hashable] | None
-) -> tuple[ColumnLayout, list[list[Any]]]:
-    """Return the layout, and the columns of each slot. Some equal columns are stored only once."""
-    # Each entry has a slot, whether the coefficient is known, the key, and the column.
-    columns: list[tuple[int, bool, ColumnKey, Any]] = []
+) -> tuple[ColumnLayout, list[Any]]:
+    """Return the layout and the design columns. Some equal columns are stored only once."""
+    # Each slot has a list for columns whose coefficient is estimated, and one for the rest.
+    lists: list[list[tuple[ColumnKey, Any]]] = [[], [], [], [], [], []]
     for name in spec.predictors_with_effects:
-        columns += [(0, False, (name, "z"), each) for each in rows.predictors[name].z.T]
+        z = rows.predictors[name].z
+        lists[0] += [((name, "z"), z[:, k]) for k in range(z.shape[1])]
     for name, (x, _, offset) in rows.predictors.items():
         role = spec.family.predictors.get(name)  # An association's predictor has none.
-        slot = role.slot if role else 0
-        columns += [(slot, False, (name, "x"), each) for each in x.T]
+        lists[2 * role.slot if role else 0] += [((name, "x"), x[:, k]) for k in range(x.shape[1])]
         if offset is not None:
-            columns.append((slot, role is not None, (name, "offset"), offset))
+            lists[2 * role.slot + 1 if role else 0].append(((name, "offset"), offset))
     for slot, coefficient, values in spec.family.design_columns(rows):
-        columns.append((slot, coefficient is None, (FAMILY, coefficient or ""), values))
-    columns.sort(key=lambda column: column[:2])
+        lists[2 * slot + (coefficient is None)].append(((FAMILY, coefficient or ""), values))
 
     coming = None if identities is None else iter(identities)
     indices: dict[ColumnKey, list[int]] = {}
-    slots: list[list[Any]] = [[], [], []]
     shareable: list[tuple[int, Any, Hashable]] = []
-    estimated = [0, 0, 0]
-    for slot, known, key, values in columns:
-        identity = None if coming is None else next(coming, object())
-        index = new = sum(map(len, slots))
-        # A fit may move the mean of x into the thresholds, but it cannot move that of z.
-        if not (slot or known or (spec.family.has_categories and key == (MEAN, "x"))):
-            equal = (k for k, *other in shareable if _are_equal(values, identity, *other))
-            # Two equal columns of x must stay apart, so that a fit sees that one is aliased.
-            taken = indices.get(key, ()) if key[1] == "x" else ()
-            index = next((k for k in equal if k not in taken), new)
-        if index == new:
-            slots[slot].append(values)
-            estimated[slot] += not known
-            # Any other column that repeats is likely to be an effect's, or else the intercept.
-            if key[1] == "z" or (key == (MEAN, "x") and key not in indices):
-                shareable.append((index, values, identity))
-        indices.setdefault(key, []).append(index)
-    offsets = 0, len(slots[0]), len(slots[0]) + len(slots[1]), sum(map(len, slots))
-    ranges = tuple(range(offsets[k], offsets[k] + estimated[k]) for k in range(3))
-    return ColumnLayout(indices, offsets, ranges), slots
+    columns: list[Any] = []
+    edges = [0]
+    for own in lists:
+        for key, values in own:
+            identity = None if coming is None else next(coming, object())
+            taken = indices.setdefault(key, [])
+            # A fit may move the mean of x into the thresholds, but it cannot move that of z.
+            apart = own is not lists[0] or (spec.family.has_categories and key == (MEAN, "x"))
+            for index, *other in () if apart else shareable:
+                # Two equal columns of x must stay apart, so that a fit sees that one is aliased.
+                if (key[1] != "x" or index not in taken) and _are_equal(values, identity, *other):
+                    break
+            else:
+                index = len(columns)
+                columns.append(values)
+                # Any column that repeats is likely to be an effect's, or else the intercept.
+                if key[1] == "z" or (key == (MEAN, "x") and not taken):
+                    shareable.append((index, values, identity))
+            taken.append(index)
+        edges.append(len(columns))
+    estimated = tuple(map(range, edges[::2], edges[1::2]))
+    return ColumnLayout(indices, tuple(edges[::2]), estimated), columns
 
 
 def _are_equal(values: Any, identity: Hashable, other: Any, other_identity: Hashable) -> bool:

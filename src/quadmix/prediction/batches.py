@@ -143,8 +143,8 @@ def gather_batch(
     """Number the rows' clusters: by their ids, or with `apart` as one for each row."""
     tables, depth = [data for _, data in (*new, *history)], len(spec.effects_by_grouping)
     for data in tables:
-        data.positions = np.arange(len(data))
-        data.clusters = data.positions if apart else np.zeros(len(data), dtype=np.int64)
+        data.positions = np.arange(count := len(data))
+        data.clusters = data.positions if apart else np.zeros(count, dtype=np.int64)
     if apart or not any([data.groups for data in tables]):
         labels = tables[0].positions if apart else tables[0].positions[:1]
         coarser = [Grouping(labels, np.arange(len(labels) + 1)) for _ in range(1, depth)]

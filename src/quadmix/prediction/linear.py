@@ -29,12 +29,27 @@ class LinearRows:
     denominators: Any
     values: Values
 
+    def block(
+        self, kernel: str, offsets: Integers, y: Any, weights: Any, first: Any, second: Any
+    ) -> RowBlock:
+        """Return a block whose design columns are eta, the slopes, and any two extras."""
+        rows, axes = len(self.eta), 1 + self.slopes.shape[1]
+        with_first = axes + (first is not None)
+        columns = 0, axes, with_first, with_first + (second is not None)
+        block = row_block(kernel, offsets, columns, y, self.denominators, weights)
+        block.design[0, :rows], block.design[1:axes, :rows] = self.eta, self.slopes.T
+        if first is not None:
+            block.design[axes, :rows] = first
+        if second is not None:
+            block.design[-1, :rows] = second
+        return block
+
 
 def plain_coefficients(space: ParameterSpace) -> CoefficientMap:
     """Return the map to the coefficients of all the predictors' columns, with none shared."""
     layouts = {}
     for name in space.spec.outcomes:
-        columns = dict.fromkeys((each.key, each.column) for each in space.products(name))
+        columns = dict.fromkeys((key, column) for key, column, *_ in space.products(name))
         indices: dict[ColumnKey, list[int]] = {}
         for index, (key, _) in enumerate(columns):
             indices.setdefault(key, []).append(index)
@@ -70,7 +85,7 @@ class KnownParameters:
             if is_extra:
                 values = {**values, predictor: part}
             else:
-                eta = part if eta is None else np.add(eta, part, out=eta)
+                eta = part if eta is None else eta + part
             if on_z is not None:
                 slopes = z.dot(on_z) if slopes is None else slopes + z.dot(on_z)
         return LinearRows(eta, slopes, *self.outcomes[name].family.for_rows(rows, eta, values))
@@ -85,9 +100,8 @@ class KnownParameters:
     ) -> RowBlock:
         """Return rows of the outcome's own family, whose design columns are their predictors."""
         family = self.outcomes[name].family
-        extras = [() if each is None else (each,) for each in family.extras(y, linear.values)]
-        slots, multipliers = [[linear.eta, *linear.slopes.T], *extras], family.multipliers(weights)
-        return row_block(family.kernel, offsets, y, linear.denominators, multipliers, slots)
+        extras = family.extras(y, linear.values)
+        return linear.block(family.kernel, offsets, y, family.multipliers(weights), *extras)
 
 
 def unit_coefficients(blocks: list[RowBlock]) -> Floats:

@@ -81,13 +81,14 @@ def _mean_predictor(
 ) -> Predictor:
     columns, has_offset = own.predictors[MEAN]
     x = _matrix("x", rows.x, count, len(columns) - len(own.baseline_names))
-    outer, *finer = [1] if own.associations else map(len, spec.effects_by_grouping)
+    outer = 1 if own.associations else len(spec.effects_by_grouping[0])
+    inner = 0 if own.associations else len(spec.effects) - outer
     if own.source is None:
         z = x if rows.z is x and x.shape[1] == outer else _matrix("z", rows.z, len(x), outer)
     elif (z := rows.z) is not None:  # type: ignore[assignment]
         raise ValueError("these rows get their z through current=; leave it out")
-    if finer:
-        z = np.hstack([z, _matrix("inner_z", rows.inner_z, len(x), sum(finer))])
+    if inner:
+        z = np.hstack([z, _matrix("inner_z", rows.inner_z, len(x), inner)])
     elif rows.inner_z is not None:
         raise ValueError("this outcome has no inner effects of its own; leave inner_z out")
     if has_offset != (rows.offset is not None):
@@ -114,8 +115,8 @@ def read_rows(spec: ModelSpec, name: str, rows: Rows, *, history: bool) -> Outco
         raise ValueError(
             "a hazard on rows of your own making has no rule for new times; use fit_joint"
         )
-    data = OutcomeData({MEAN: _mean_predictor(spec, own, rows)})
-    count = len(data)
+    mean = _mean_predictor(spec, own, rows)
+    data, count = OutcomeData({MEAN: mean}), len(mean.x)
     if rows.inner_groups is not None or rows.groups is not None:
         data.groups = given_ids(rows.groups, rows.inner_groups)
     if "zero" in own.predictors or rows.zero_x is not None:

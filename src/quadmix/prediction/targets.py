@@ -16,7 +16,7 @@ from ..families import LINKS
 from ..likelihood.backends import choose_backend
 from ..likelihood.backends.accuracy import Accuracy
 from ..likelihood.backends.base import BackendRequest
-from ..likelihood.backends.passes import Queries, row_block
+from ..likelihood.backends.passes import Queries
 from ..quadrature.integrals import check_integrals
 from .batches import ACCURACY, ClusterBatch, NamedRows
 from .linear import KnownParameters, LinearRows, unit_coefficients
@@ -40,7 +40,7 @@ class PredictionTarget:
         if (order := self._order(data)) is not None:
             data, self.inverse = data.take(order), np.argsort(order)
         self.clusters, (self.rows, owners) = data.clusters, self.outcome.kernel_rows(data)
-        count = len(data)
+        count = len(self.clusters)
         self.row_offsets = np.arange(count + 1) if owners is None else offsets_of(owners, count)
 
     def _order(self, data: OutcomeData) -> Integers | None:
@@ -115,12 +115,10 @@ class PredictionTarget:
         check_integrals(integrals, accuracy, "cluster", ids)
         return expectations
 
-    def _inverse_link(self, y: float, exposure: Any = None) -> Callable[..., RowBlock]:
+    def _inverse_link(self, y: float) -> Callable[[LinearRows, Integers], RowBlock]:
         """Return a `build` whose likelihood is the inverse link if y is 1, or 1 minus it if 0."""
         kernel = LINKS[self.outcome.family.link].kernel
-        return lambda linear, offsets: row_block(
-            kernel, offsets, y, exposure, None, ([linear.eta, *linear.slopes.T], (), ())
-        )
+        return lambda linear, offsets: linear.block(kernel, offsets, y, None, None, None)
 
 
 class LinkValue(PredictionTarget):
@@ -145,7 +143,8 @@ class MeanProbability(PredictionTarget):
     """This target is the mean under a link to probabilities."""
 
     def _of(self, y: float, known: KnownParameters, linear: LinearRows) -> Floats:
-        return np.minimum(self._expect(known, linear, self._inverse_link(y)), 1.0)
+        one_trial = LinearRows(linear.eta, linear.slopes, None, {})
+        return np.minimum(self._expect(known, one_trial, self._inverse_link(y)), 1.0)
 
     def _integrated(self, known: KnownParameters, linear: LinearRows) -> Floats:
         return self._of(1.0, known, linear)
@@ -175,9 +174,8 @@ class MeanRate(PredictionTarget):
         # exp(eta) moves the mass outward by up to the predictor's SD, so no tail may be cut sooner.
         reach = min(np.ceil(np.sqrt(variances.max())) + 6.5, 36.0)
         accuracy = replace(ACCURACY, tail_mass=float(np.exp(-(reach**2) / 2)))
-        effects_only = replace(linear, eta=np.zeros(len(level)))
-        build = self._inverse_link(1.0, exposure=0.0)
-        return level + _log(self._expect(known, effects_only, build, accuracy))
+        effects_only = replace(linear, eta=np.zeros(len(level)), denominators=0.0)
+        return level + _log(self._expect(known, effects_only, self._inverse_link(1.0), accuracy))
 
     def _given(self, linear: LinearRows, eta: Floats) -> Any:
         return np.exp(eta + self.outcome.family.log_mean_multiplier(linear.values))

@@ -15,19 +15,10 @@ CURRENT_VALUE = "current_value"  # This names both an association and the predic
 ColumnKey = tuple[str, str]
 """Such a pair names some design columns: a predictor, and its part "x", "z" or "offset"."""
 
-
-class Product(NamedTuple):
-    """A Product adds ``values[left] * values[right]`` to one coefficient of one design column.
-
-    `axis` is 0 for the coefficient on 1, and 1 + k for that on u[k]. If the left value is a
-    constant, so is the product.
-    """
-
-    key: ColumnKey
-    column: int
-    axis: int
-    left: int
-    right: int
+Product = tuple[ColumnKey, int, int, int, int]
+"""The tuple (key, column, axis, left, right) adds ``values[left] * values[right]`` to a coefficient
+of one of the key's columns: that on 1 if `axis` is 0, and that on u[k] if it is 1 + k. If the left
+value is a constant, so is the product."""
 
 
 class ValueIndices(NamedTuple):
@@ -45,12 +36,12 @@ class ValueIndices(NamedTuple):
         self, name: str, coefficients: Sequence[int], multiplier: int, has_effects: bool
     ) -> Iterator[Product]:
         """Yield the products for ``multiplier * (offset + x . coefficients + z . effects)``."""
-        yield Product((name, "offset"), 0, 0, multiplier, self.one)
+        yield (name, "offset"), 0, 0, multiplier, self.one
         for column, index in enumerate(coefficients):
-            yield Product((name, "x"), column, 0, index, multiplier)
+            yield (name, "x"), column, 0, index, multiplier
         for column, row in enumerate(self.effects if has_effects else ()):
             for axis, index in enumerate(row):
-                yield Product((name, "z"), column, axis, index, multiplier)
+                yield (name, "z"), column, axis, index, multiplier
 
 
 @dataclass(frozen=True)
@@ -86,7 +77,7 @@ class Loadings(Association):
     def products(self, own: Sequence[int], indices: ValueIndices) -> Iterator[Product]:
         for loading, row in zip(own, indices.effects, strict=True):
             for axis, index in enumerate(row):
-                yield Product((MEAN, "z"), 0, axis, index, loading)
+                yield (MEAN, "z"), 0, axis, index, loading
 
 
 class CurrentValueAssociation(Association):

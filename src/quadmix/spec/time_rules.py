@@ -15,8 +15,9 @@ from ..data.rows import MEAN, OutcomeData
 
 @lru_cache(maxsize=32)
 def _legendre(count: int) -> tuple[Floats, Floats]:
+    """Return the matrices that take a panel's start and width to its nodes, and to its weights."""
     nodes, weights = roots_legendre(count)
-    return (nodes + 1) / 2, weights / 2
+    return np.array([np.ones(count), (nodes + 1) / 2]), np.array([np.zeros(count), weights / 2])
 
 
 def panels(
@@ -63,14 +64,14 @@ class TimeRule:
     ) -> tuple[Integers, Floats, Floats]:
         """Return each node's interval, time and weight, for the intervals from start to end."""
         owners, start, end = panels(start, end, self.breaks, own_breaks)
-        nodes, weights = _legendre(self.nodes)
-        low = start[:, None] ** (1 / self.power)
-        width = end[:, None] ** (1 / self.power) - low
+        to_nodes, to_weights = _legendre(self.nodes)
+        edges = np.array([start, end]) ** (1 / self.power)
+        edges[1] -= edges[0]
         # An empty interval keeps rows of weight 0, whose times must still be valid.
-        roots = np.maximum(low + width * nodes, 1e-290 ** (1 / self.power))
+        roots = np.maximum(edges.T.dot(to_nodes).ravel(), 1e-290 ** (1 / self.power))
         slopes = roots ** (self.power - 1)
-        weights = self.power * width * weights * slopes
-        return owners.repeat(self.nodes), (roots * slopes).ravel(), weights.ravel()
+        weights = edges.T.dot(to_weights).ravel() * slopes
+        return owners.repeat(self.nodes), roots * slopes, self.power * weights
 
     def baseline_names(self) -> tuple[str, ...]:
         return tuple(f"baseline[{k}]" for k in range(1, len(self.knots) + 3)) if self.knots else ()

@@ -24,31 +24,20 @@ _ONE_CLUSTER = read_only(np.array([(0, 1, 0, 0)], dtype=CHUNK))
 
 
 def row_block(
-    kernel: str,
-    row_offsets: Integers,
-    y: Any,
-    denominators: Floats | None,
-    multipliers: Floats | None,
-    slots: Sequence[Sequence[Any]],
-    order: Integers | None = None,
+    kernel: str, rows: Integers, columns: tuple[int, ...], y: Any, denominators: Any, weights: Any
 ) -> RowBlock:
-    """Copy rows into padded arrays, in `order`. `slots` has the columns of each kernel argument."""
-    columns = [*slots[0], *slots[1], *slots[2]]
-    arrays = [each for each in (y, denominators, multipliers, *columns) if each is not None]
-    table = np.empty((len(arrays), row_offsets[-1] + PADDING))
-    table[:, -PADDING:] = 0
-    for k, source in enumerate(arrays):
-        table[k, :-PADDING] = source if order is None else source[order]
-    first, with_extra = len(arrays) - len(columns), len(columns) - len(slots[2])
-    return RowBlock(
-        kernel,
-        table[0],
-        table[first:],
-        (0, len(slots[0]), with_extra, len(columns)),
-        row_offsets,
-        None if denominators is None else table[1],
-        None if multipliers is None else table[first - 1],
-    )
+    """Return a padded block, whose design is still to be filled. `rows` and `columns` are offsets.
+
+    The last three arguments have a value for each row or one for all, and two of them may be None.
+    """
+    first = 1 + (denominators is not None) + (weights is not None)
+    table = np.zeros((first + columns[-1], rows.item(-1) + PADDING))
+    table[0, :-PADDING] = y
+    if denominators is not None:
+        table[1, :-PADDING], denominators = denominators, table[1]
+    if weights is not None:
+        table[first - 1, :-PADDING], weights = weights, table[first - 1]
+    return RowBlock(kernel, table[0], table[first:], columns, rows, denominators, weights)
 
 
 def mirrored(upper: Floats) -> Floats:
@@ -76,7 +65,7 @@ class EngineData:
         loaded = blocks if queries is None else [*blocks, queries.block]
         self._offsets = [block.row_offsets for block in loaded]
         self.clusters = len(self._offsets[0]) - 1
-        self.rows = sum([int(offsets[-1]) for offsets in self._offsets])
+        self.rows = sum([offsets.item(-1) for offsets in self._offsets])
         self.chunks = self._cut_chunks(256)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -127,7 +116,7 @@ class EnginePass:
     ) -> None:
         self.data, self.chunks, self.cost = data, len(chunks), scheme.typical_nodes + _ROW_OVERHEAD
         own = self.found = Integrals(np.empty(count), np.empty(count), np.empty(count, "i1"), modes)
-        coefficients = np.require(coefficients, np.float64, ["C", "A"])  # Dask may not align them.
+        coefficients = aligned(np.ascontiguousarray(coefficients))
         self.job = engine.ClusterIntegration(
             data.compiled, scheme, coefficients, chunks, own.values, own.errors, own.statuses, modes
         )
@@ -167,7 +156,7 @@ class EnginePass:
         assert modes is not None
         sums = np.zeros((self.chunks, columns)), np.zeros((self.chunks, columns, columns))
         own = np.zeros((effects, len(modes))), np.zeros((effects, columns, len(modes)))
-        effect_columns = np.require(effect_columns, np.float64, ["C", "A"])
+        effect_columns = aligned(np.ascontiguousarray(effect_columns))
         self.job.request_working_model(effect_columns, self.data.weights, *sums, *own)
         self.run(workers)
         if chunk_weights is not None:
