@@ -1,4 +1,4 @@
-"""Independent answers: SciPy's densities, and brute-force integrals on fine uniform grids."""
+"""Independent answers: textbook densities, and brute-force integrals on fine uniform grids."""
 
 import itertools
 import json
@@ -6,25 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special, stats
+from family_oracles import ORACLES
+from scipy import optimize, special
 
 import quadmix as qm
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests" / "reference"
-LINKS = {
-    "bernoulli": ["logit", "probit", "cloglog"],
-    "binomial": ["logit", "probit", "cloglog"],
-    "poisson": ["log"],
-    "negative_binomial": ["log"],
-    "gaussian": ["identity"],
-    "gamma": ["log"],
-    "beta": ["logit"],
-    "ordinal": ["logit", "probit"],
-    "zero_inflated_poisson": ["log"],
-    "zero_inflated_negative_binomial": ["log"],
-}
-KERNELS = [(family, link) for family, links in LINKS.items() for link in links]
+KERNELS = [(family, link) for family, oracle in ORACLES.items() for link in oracle.links]
 BY_ROW = ("trials", "zero_probability")
 
 
@@ -40,78 +29,16 @@ def dataset(file):
     return pd.read_csv(ROOT / "examples" / "data" / file)
 
 
-def log_cdf(link, x):
-    if link == "cloglog":
-        return np.where(x < -35, x, np.log(-np.expm1(-np.exp(np.clip(x, -35, 600)))))
-    return special.log_expit(x) if link == "logit" else special.log_ndtr(x)
-
-
 def log_density(family, link, y, eta, **options):
-    """Textbook forms, good for moderate counts."""
-    mean, dispersion = np.exp(np.minimum(eta, 600)), options.get("dispersion")
-    if family.startswith("zero_inflated"):
-        zero = options["zero_probability"]
-        count = np.log1p(-zero) + log_density(family[14:], link, y, eta, **options)
-        return np.where(y == 0, np.logaddexp(np.log(zero), count), count)
-    if family in ("bernoulli", "binomial"):
-        n = options.get("trials", 1)
-        miss = -mean if link == "cloglog" else log_cdf(link, -eta)
-        return np.log(special.comb(n, y)) + y * log_cdf(link, eta) + (n - y) * miss
-    if family == "poisson":
-        return y * eta - mean - special.gammaln(y + 1)
-    if family == "negative_binomial":
-        logit = eta - np.log(dispersion)
-        constant = -special.betaln(y + 1, dispersion) - np.log(y + dispersion)
-        return constant + y * special.log_expit(logit) + dispersion * special.log_expit(-logit)
-    if family == "gaussian":
-        return stats.norm.logpdf(y, eta, dispersion)
-    if family == "gamma":
-        return stats.gamma.logpdf(y, dispersion, scale=np.exp(np.clip(eta, -600, 600)) / dispersion)
-    if family == "beta":
-        a, b = (dispersion * special.expit(np.clip(x, -600, 600)) for x in (eta, -eta))
-        return (a - 1) * np.log(y) + (b - 1) * np.log1p(-y) - special.betaln(a, b)
-    bounds = np.r_[-np.inf, options["thresholds"], np.inf]
-    high, low = bounds[y.astype(int)] - eta, bounds[y.astype(int) - 1] - eta
-    flip = high > -low
-    high, low = log_cdf(link, np.where(flip, -low, high)), log_cdf(link, np.where(flip, -high, low))
-    return high + np.log(-np.expm1(low - high))
+    return ORACLES[family](link, **options).log_density(y, eta)
 
 
 def random_options(rng, family, rows):
-    options = {}
-    if family == "binomial":
-        options["trials"] = rng.integers(1, 30, rows)
-    if family.endswith(("negative_binomial", "gaussian", "gamma")):
-        options["dispersion"] = float(np.exp(rng.uniform(-1, 2)))
-    if family == "beta":
-        options["dispersion"] = float(np.exp(rng.uniform(1, 5)))
-    if family == "ordinal":
-        options["thresholds"] = np.array([-1.5, -0.2, 0.4, 2.0])
-    if family.startswith("zero"):
-        options["zero_probability"] = np.full(rows, rng.uniform(0.03, 0.6))
-    return options
+    return ORACLES[family].random_options(rng, rows)
 
 
 def draw(rng, family, link, eta, **options):
-    mean, dispersion = np.exp(np.clip(eta, -30, 6)), options.get("dispersion")
-    if family.startswith("zero_inflated"):
-        kept = rng.random(len(eta)) > options["zero_probability"]
-        return kept * draw(rng, family[14:], link, eta, **options)
-    if family in ("bernoulli", "binomial"):
-        return rng.binomial(options.get("trials", 1), np.exp(log_cdf(link, eta)))
-    if family == "poisson":
-        return rng.poisson(mean)
-    if family == "negative_binomial":
-        return rng.negative_binomial(dispersion, dispersion / (dispersion + mean))
-    if family == "gaussian":
-        return rng.normal(eta, dispersion)
-    if family == "gamma":
-        return rng.gamma(dispersion, mean / dispersion) + 1e-20
-    if family == "beta":
-        p = special.expit(np.clip(eta, -8, 8))
-        return np.clip(rng.beta(dispersion * p, dispersion * (1 - p)), 1e-9, 1 - 1e-9)
-    noise = rng.logistic(size=len(eta)) if link == "logit" else rng.normal(size=len(eta))
-    return 1 + np.searchsorted(options["thresholds"], eta + noise)
+    return ORACLES[family](link, **options).draw(rng, eta)
 
 
 def random_clusters(rng, family, link, count, effects, wide=False, most_rows=30):

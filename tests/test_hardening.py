@@ -153,5 +153,5 @@ def test_extreme_values_give_a_right_answer_or_a_clear_error(seed):
         not found.converged.all()
     )
     assert not np.isnan(found.per_cluster).any()
-    if family not in ("gaussian", "gamma", "beta"):
+    if not oracles.ORACLES[family].continuous:
         assert (found.per_cluster[found.converged] <= 1e-6).all()

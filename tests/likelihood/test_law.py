@@ -155,7 +155,7 @@ def test_every_family_passes_the_checks_and_simulates_its_own_law(family, link):
     law = qm.SharedEffectLaw(outcome, response, qm.Normal(0, [[0.3, 0.1], [0.1, 0.2]]))
     report = law.check()
     assert report, report
-    assert report.kind == ("density" if family in ("gaussian", "gamma", "beta") else "mass")
+    assert report.kind == ("density" if oracles.ORACLES[family].continuous else "mass")
     # The mean of g(y) / f(y) under f is 1, for any law g; here that of a slightly narrower effect.
     narrower = qm.SharedEffectLaw(outcome, response, qm.Normal(0.1, 0.2 * np.eye(2)))
     y = law.simulate(4000, rng).y

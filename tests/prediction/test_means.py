@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from family_oracles import log_cdf
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import KERNELS, differences, log_cdf, log_density, uniform_grid
+from oracles import KERNELS, differences, log_density, uniform_grid
 from prediction.trials import clustered, line, shuffled
 from scipy import special, stats
 
@@ -30,7 +31,7 @@ def fitted(family, link=None, effects=1, sd=None):
 
 class Oracle:
     def __init__(self, fit):
-        self.fit, self.own = fit, fit.submodels[""]
+        self.fit, self.own, self.dispersion = fit, fit.submodels[""], fit.params.dispersion
         self.factor = np.linalg.cholesky(fit.random_cov + 1e-14 * np.eye(len(fit.random_cov)))
 
     def slopes(self, rows):
@@ -47,7 +48,7 @@ class Oracle:
 
     def log_density(self, rows, u, y=None):
         own, y = self.own, rows["y"].to_numpy() if y is None else y
-        options = {"dispersion": own.dispersion, "thresholds": own.thresholds}
+        options = {"dispersion": self.dispersion, "thresholds": own.thresholds}
         options["zero_probability"] = self.zero(rows)
         if own.family == "binomial":
             options["trials"] = rows["n"].to_numpy()
