@@ -16,6 +16,7 @@ nav:
       - coming-from-r.md
   - Reference:
       - api.md
+      - file-format.md
       - limits.md
       - performance.md
       - architecture.md

@@ -1,4 +1,4 @@
-"""This module defines `Model`, the public face of a prepared model."""
+"""This module defines `Model`, through which users evaluate and fit outcomes given as arrays."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial

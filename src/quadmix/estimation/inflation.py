@@ -75,12 +75,12 @@ class InflationLogit:
         base = coef - directions[:, 1]
         combinations = np.column_stack([directions, base])
         found = self.model.each(_highest, null=null, combinations=combinations, **selection)
-        *rises, top = np.max(found, axis=0)
+        *rises, highest = np.max(found, axis=0)
         pivots = np.zeros(len(coef), dtype=bool)
         pivots[free] = dependent
         for k in np.flatnonzero(np.less(rises, -1e-2)):
             direction = directions[:, k] / -rises[k]
-            return VanishingRows(base + top * direction, direction, null.any(axis=1), pivots)
+            return VanishingRows(base + highest * direction, direction, null.any(axis=1), pivots)
         return None
 
     def directions(self, held: Collection[int]) -> tuple[Floats, Floats]:

@@ -1,4 +1,4 @@
-"""This module finds the times at which the terms of a formula jump or bend.
+"""This module finds the times at which the terms of a formula jump or have a kink.
 
 An integral over time is accurate only if it is split at those times, which are called its breaks.
 """
@@ -110,7 +110,7 @@ def _crossings(
         grid = ends[:, None] * [0.0, 1.0]
     else:
         # A curve can pass a cutoff and return between two points of a grid. It does so around a
-        # bend or a zero of one of its parts, as in (t - switch)^2 < 0.001, so those join the grid.
+        # kink or a zero of one of its parts, as in (t - switch)^2 < 0.001, so those join the grid.
         parts = (node for node in argument.walk() if time in node.columns())
         lines = (Breakpoint(node) for node in parts if is_linear(node, time))
         zeros = (_crossings(line, time, evaluate, subjects, ends, known) for line in lines)

@@ -14,7 +14,7 @@ from .submodel_encoder import SubmodelEncoder
 
 _SINGLE_PRECISION = 1e-6
 _MOST_DECIMALS = 8
-_MOST_ROUNDING = 2e-3  # as a share of the longest follow-up
+_MOST_ROUNDING = 2e-3  # This is a share of the longest follow-up.
 
 
 class Visits(NamedTuple):

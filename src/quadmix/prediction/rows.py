@@ -40,7 +40,7 @@ class Rows:
         For an association by current value, ``current(times, rows)`` gives the other outcome's
         `Rows` at those times, for those rows of these.
     breaks : array_like of shape (rows, k), optional
-        For a survival outcome, all the times at which each row's `current` jumps or bends, with
+        For a survival outcome, the times at which each row's `current` jumps or has a kink, with
         zeros as padding. Without them `current` is searched for such times, unless the formula
         shows that there are none; ``()`` says the same.
     weights : array_like, optional
