@@ -113,3 +113,14 @@ def test_a_zero_part_whose_covariate_is_always_zero():
     assert found.aliased == ("zero[zero]",)
     assert found.loglik == pytest.approx(expected.loglik, abs=1e-3)
     assert found.zero_coef == pytest.approx(expected.zero_coef, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("repeat", "random"), [("one", "(1 | id)"), ("I(x)", "(x | id)"), ("twice", "(1 | ward/id)")]
+)
+def test_a_column_that_repeats_one_with_a_random_effect(repeat, random):
+    data = DATA.assign(ward=DATA.id // 4)
+    found = fit(f"gaussian ~ x + {repeat} + {random}", data, "gaussian")
+    expected = fit(f"gaussian ~ x + {random}", data, "gaussian")
+    assert found.aliased == (repeat,)
+    assert_same_fit(found, expected, ["Intercept", "x", "sigma"])

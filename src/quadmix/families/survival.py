@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,6 @@ class EventTimes(Family):
     """A row of such a family adds y * eta - exposure * exp(eta), where eta is the log hazard."""
 
     links = ("log",)
-    options: ClassVar[tuple[str, ...]] = ("exposure",)
     has_event_times = True
     typical_effect_sd = 0.7
 
@@ -78,6 +77,7 @@ class Hazard(EventTimes):
 
     name = "hazard"
     only_from = "arrays"
+    options = ("exposure",)
 
 
 class SplineHazard(EventTimes):

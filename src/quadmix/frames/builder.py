@@ -93,11 +93,12 @@ class ModelBuilder:
                 last = terms.pop()
                 effects, columns = last.effects + effects, last.columns + columns
             terms.append(RandomTerm(grouping, effects, columns))
-        if len(names) > MAX_EFFECTS or len(set(names)) < len(names):
+        if len(names) > MAX_EFFECTS:
             raise ValueError(
-                f"the random terms have the {len(names)} effects {names!r:.200}, but their names "
-                f"must differ, and the limit is {MAX_EFFECTS} effects"
+                f"the random terms have {len(names)} columns; the limit is {MAX_EFFECTS} effects"
             )
+        if len(set(names)) < len(names):
+            raise ValueError(f"two effects are named {max(names, key=names.count)!r}; rename one")
         for name, part in self.direct.items():
             part.encoder = replace(part.encoder, effects=own[name], effect_count=len(names))
             mean = part.data.predictors[MEAN]
