@@ -43,7 +43,7 @@ def extension(name, flags=()):
         include_dirs=[CORE.as_posix()],
         extra_compile_args=[*FLAGS, *flags],
         extra_link_args=SANITIZERS,
-        depends=[(CORE / "simd.h").as_posix()],
+        depends=[(CORE / "math" / "simd.h").as_posix()],
         define_macros=[] if FREE_THREADED else [("Py_LIMITED_API", "0x030B0000")],
         py_limited_api=not FREE_THREADED,
     )
@@ -66,6 +66,7 @@ setup(
             "wraparound": False,
             "initializedcheck": False,
             "cdivision": True,
+            "infer_types": True,
             "auto_pickle": False,
             "freethreading_compatible": True,
         },

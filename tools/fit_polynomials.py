@@ -1,7 +1,9 @@
 """Fit the polynomials behind the engine's exp, log and erfcx, and write them as Cython.
 
-python tools/fit_polynomials.py > src/quadmix/_core/polynomials.pxi
+python tools/fit_polynomials.py > src/quadmix/_core/math/polynomials.pxd
 """
+
+import textwrap
 
 import mpmath as mp
 
@@ -33,26 +35,45 @@ FITS = [
 
 
 def chebyshev_interpolant(function, low, high, terms):
-    """Monomial coefficients, constant first."""
+    """Give the interpolant's coefficients on the powers of x, the constant first."""
     angles = [mp.pi * (k + mp.mpf(1) / 2) / terms for k in range(terms)]
     points = [(low + high + (high - low) * mp.cos(angle)) / 2 for angle in angles]
     powers = mp.matrix([[point**k for k in range(terms)] for point in points])
     return [float(c) for c in mp.lu_solve(powers, mp.matrix([function(p) for p in points]))]
 
 
+HEADER = '''\
+# tools/fit_polynomials.py wrote this file. Coefficients are listed from the constant upwards.
+
+from .simd cimport splat, vec
+
+
+cdef inline vec polynomial(vec x, const double* coefficients, int count) noexcept nogil:
+    """The even and the odd powers are summed apart, since two short chains are faster than one."""
+    cdef int top_even = (count - 1) // 2 * 2, top_odd = count // 2 * 2 - 1
+    cdef vec even = splat(coefficients[top_even]), odd = splat(coefficients[top_odd])
+    for k in range(top_even - 2, -1, -2):
+        even = even * (x * x) + coefficients[k]
+    for k in range(top_odd - 2, -1, -2):
+        odd = odd * (x * x) + coefficients[k]
+    return even + x * odd'''
+FUNCTION = '''
+
+cdef inline vec {name}(vec x) noexcept nogil:
+    """Give {meaning}, for x in [{low:.4g}, {high:.4g}]."""
+    cdef double[{count}] coefficients = [
+        {listed},
+    ]
+    return polynomial(x, coefficients, {count})'''
+
+
 def main():
-    print("# Written by tools/fit_polynomials.py. Even and odd powers are two shorter chains.")
-    for function, (low, high), terms, meaning in FITS:
-        coefficients = chebyshev_interpolant(function, low, high, terms)
-        print(f"\n\ncdef inline vec {function.__name__}(vec x) noexcept nogil:")
-        print(f'    """{meaning}, for x in [{float(low):.4g}, {float(high):.4g}]."""')
-        print("    cdef vec square = x * x")
-        for name, chain in ("even", coefficients[::2]), ("odd", coefficients[1::2]):
-            print(f"    cdef vec {name} = splat({chain[-1]!r})")
-            for coefficient in reversed(chain[:-1]):
-                sign = "-" if coefficient < 0 else "+"
-                print(f"    {name} = {name} * square {sign} {abs(coefficient)!r}")
-        print("    return even + x * odd")
+    print(HEADER)
+    for function, (low, high), count, meaning in FITS:
+        numbers = ", ".join(map(repr, chebyshev_interpolant(function, low, high, count)))
+        fields = {"name": function.__name__, "low": float(low), "high": float(high)}
+        listed = "\n        ".join(textwrap.wrap(numbers, 91, break_on_hyphens=False))
+        print(FUNCTION.format(meaning=meaning, count=count, listed=listed, **fields))
 
 
 if __name__ == "__main__":

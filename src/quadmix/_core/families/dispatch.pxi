@@ -1,42 +1,39 @@
-# Every kernel, by the name that its Python family gives it.
+# This enters every kernel under the name that its Python family gives it.
+# The cimports are relative to _core, since that is where this file is included.
 
-include "links.pxi"
-include "bernoulli.pxi"
-include "binomial.pxi"
-include "poisson.pxi"
-include "negative_binomial.pxi"
-include "gaussian.pxi"
-include "gamma.pxi"
-include "beta.pxi"
-include "ordinal.pxi"
-include "zero_inflated.pxi"
-include "hazard.pxi"
+from .families.bernoulli cimport run_bernoulli_logit, run_bernoulli_probit
+register("bernoulli_logit", run_bernoulli_logit)
+register("bernoulli_probit", run_bernoulli_probit)
 
-cdef dict RUNNERS = {
-    "bernoulli_logit": <size_t>run_bernoulli_logit,
-    "bernoulli_probit": <size_t>run_bernoulli_probit,
-    "bernoulli_cloglog": <size_t>run_binomial_cloglog,
-    "binomial_logit": <size_t>run_binomial_logit,
-    "binomial_probit": <size_t>run_binomial_probit,
-    "binomial_cloglog": <size_t>run_binomial_cloglog,
-    "poisson_log": <size_t>run_poisson,
-    "negative_binomial_log": <size_t>run_negative_binomial,
-    "gaussian_identity": <size_t>run_gaussian,
-    "gamma_log": <size_t>run_gamma,
-    "beta_logit": <size_t>run_beta,
-    "ordinal_logit": <size_t>run_ordinal_logit,
-    "ordinal_probit": <size_t>run_ordinal_probit,
-    "zero_inflated_poisson_log": <size_t>run_inflated_poisson,
-    "zero_inflated_negative_binomial_log": <size_t>run_inflated_negative_binomial,
-    "hazard_log": <size_t>run_hazard,
-    "weibull_log": <size_t>run_hazard,
-}
+from .families.beta cimport run_beta
+register("beta_logit", run_beta)
 
+from .families.binomial cimport run_binomial_cloglog, run_binomial_logit, run_binomial_probit
+register("binomial_logit", run_binomial_logit)
+register("binomial_probit", run_binomial_probit)
+register("binomial_cloglog", run_binomial_cloglog)
+register("bernoulli_cloglog", run_binomial_cloglog)
 
-cdef int set_kernel(Block* block, str name) except -1:
-    cdef Task task
-    task.kind = DESCRIBE
-    block.run = <Runner><size_t>RUNNERS[name]
-    block.run(&task)
-    block.traits = task.traits
-    return 0
+from .families.gamma cimport run_gamma
+register("gamma_log", run_gamma)
+
+from .families.gaussian cimport run_gaussian
+register("gaussian_identity", run_gaussian)
+
+from .families.hazard cimport run_hazard
+register("hazard_log", run_hazard)
+register("weibull_log", run_hazard)
+
+from .families.negative_binomial cimport run_negative_binomial
+register("negative_binomial_log", run_negative_binomial)
+
+from .families.ordinal cimport run_ordinal_logit, run_ordinal_probit
+register("ordinal_logit", run_ordinal_logit)
+register("ordinal_probit", run_ordinal_probit)
+
+from .families.poisson cimport run_poisson
+register("poisson_log", run_poisson)
+
+from .families.zero_inflated cimport run_zi_negative_binomial, run_zi_poisson
+register("zero_inflated_poisson_log", run_zi_poisson)
+register("zero_inflated_negative_binomial_log", run_zi_negative_binomial)

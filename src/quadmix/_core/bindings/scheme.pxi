@@ -1,0 +1,30 @@
+# This holds the settings of the rules in a Python object.
+
+
+cdef class QuadratureScheme:
+    """A scheme says how to integrate: by which method, to what tolerances, and with which rules.
+
+    The automatic method needs an AxisRule of every order up to its highest. The others need one.
+    """
+
+    cdef Settings settings
+    cdef Axis[MAX_AUTOMATIC_ORDER] axes
+    cdef object rules  # This keeps the arrays alive.
+    cdef readonly double typical_nodes  # An integral takes about this many.
+
+    def __init__(
+        self, Method method, int effects, rules, *, double tolerance, double mode_tolerance,
+        bint exact=False, double tail_mass=1e-4,
+    ):
+        cdef Array nodes = Array(NULL, 0, 1)
+        self.rules = rules
+        for k in range(len(rules)):
+            nodes, log_weights = array_of(rules[k].nodes), doubles_of(rules[k].log_weights)
+            self.axes[k] = Axis(rules[k].size, <double*>nodes.data, log_weights)
+        self.settings = Settings(
+            method=method, q=effects, exact=exact, tolerance=tolerance,
+            mode_tolerance=mode_tolerance, digits=-log10(smaller(tolerance, 1e-3)),
+            tail_mass=tail_mass, rules=&self.axes[0], list_stride=nodes.width,
+        )
+        per_axis = 20 if method == AUTOMATIC else self.axes[0].count
+        self.typical_nodes = power(per_axis, 1 if method == DISCRETE else effects)

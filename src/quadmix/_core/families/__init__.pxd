@@ -1,0 +1,1 @@
+# This layer has a file for each family. Other layers know a family only by its traits.

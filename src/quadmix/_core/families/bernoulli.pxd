@@ -1,0 +1,35 @@
+# The log density is y log p + (1 - y) log(1 - p), where p is the inverse link of eta.
+# With the cloglog link the binomial kernel serves.
+
+from ..kernels.kernel cimport (
+    HAS_DIVISOR, LINEAR_TERM, STEEP_EDGE, USES_EXP, Eta, LogDensity, Row, prepare_nothing,
+)
+from ..kernels.loops cimport Task, run_task
+from ..math.simd cimport at_most, reciprocal, splat, vec
+from .links cimport logistic, mirrored, normal_cdf, set_in_eta
+
+
+cdef inline void bernoulli_logit(const Row* row, Eta eta, LogDensity* out) noexcept nogil:
+    odds = logistic(eta)
+    if not eta.has_exp:
+        out.value = row.y * eta.value - odds.linear
+    out.divisor = odds.rest + 1.0
+    out.d1 = row.y - odds.p
+    out.d2 = -odds.p * odds.q
+    out.d3 = out.d2 * (odds.q - odds.p)
+
+
+cdef inline void bernoulli_probit(const Row* row, Eta eta, LogDensity* out) noexcept nogil:
+    cdef vec sign = 2.0 * row.y - 1.0
+    cdf = normal_cdf(sign * eta.value)
+    set_in_eta(out, mirrored(cdf.log, sign))
+    # A product of divisors must stay finite. Where the cap acts, rounding has long swamped it.
+    out.divisor = at_most(reciprocal(cdf.rest), splat(1e9))
+
+
+cdef inline void run_bernoulli_logit(Task* task) noexcept nogil:
+    run_task(task, prepare_nothing, bernoulli_logit, USES_EXP | HAS_DIVISOR | LINEAR_TERM, 0)
+
+
+cdef inline void run_bernoulli_probit(Task* task) noexcept nogil:
+    run_task(task, prepare_nothing, bernoulli_probit, HAS_DIVISOR | STEEP_EDGE, 0)

@@ -1,0 +1,1 @@
+# This layer integrates the likelihood of clustered rows, and takes its derivatives.

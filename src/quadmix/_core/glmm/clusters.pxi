@@ -1,0 +1,283 @@
+# This is the driver of the layer. It integrates a range of clusters, a batch at a time.
+
+cdef extern from *:
+    const double LEAST_LOG_LIKELIHOOD "-1e250"  # Only a capped exponential gives less than this.
+
+
+# These arrays get a result for each cluster. The last three are NULL if they are not wanted.
+cdef struct Results:
+    double* values
+    double* errors
+    int8_t* statuses
+    double* modes  # These are also where the searches start.
+    double* means
+    double* covariances
+
+
+# A worker is all that one thread needs. Only this file sees the whole of it.
+cdef struct Worker:
+    Settings settings
+    Batch batch
+    Results results
+    Derivatives derivatives
+    Queries queries
+    WorkingModel working_model
+    Integrand integrand
+    Modes modes
+    Moments moments
+    Recentring recentring
+    double* axes
+
+
+cdef void reserve_worker(Worker* worker, Arena* arena) noexcept nogil:
+    cdef Batch* batch = &worker.batch
+    cdef Rows measured
+    batch.rows = <Rows*>reserve(arena, batch.model.loaded_count * sizeof(Rows))
+    for b in range(batch.model.loaded_count):
+        rows = &batch.rows[b] if arena.memory != NULL else &measured
+        reserve_rows(rows, &batch.model.blocks[b], arena, batch.q)
+        if worker.derivatives.count:
+            reserve_row_moments(rows, arena, batch.q)
+    reserve_modes(&worker.modes, arena, batch.q)
+    if worker.derivatives.count:
+        reserve_moments(&worker.moments, batch, worker.derivatives.count, arena)
+        reserve_recentring(&worker.recentring, batch, worker.derivatives.count, arena)
+    worker.queries.log_terms = <vec*>reserve_doubles(arena, TILE_NODES)
+    reserve_integrand(&worker.integrand, batch, arena)
+    worker.axes = reserve_axes(arena, batch.q)
+
+
+cdef inline void select_and_measure(
+    Batch* batch, Py_ssize_t cluster, const ModeSearch* search, AxisSlopes* slopes, int q
+) noexcept nogil:
+    """Select a cluster in every block, and find how finely its grid must resolve each axis."""
+    slopes.known, slopes.steep_edge = True, batch.model.traits & STEEP_EDGE
+    for k in range(q):
+        slopes.rows[k] = slopes.queries[k] = 0.0
+    for b in range(batch.model.loaded_count):
+        rows = &batch.rows[b]
+        select_rows(rows, cluster)
+        if rows.block.traits & LINEAR_TERM:
+            sum_linear_term(rows, q)
+        if not rows.block.traits & QUADRATIC:
+            measure_eta(rows, search.scale, q)
+            largest = &slopes.rows[0] if b < batch.model.block_count else &slopes.queries[0]
+            for k in range(q):
+                largest[k] = larger(largest[k], rows.axis_slopes[k])
+
+
+cdef inline bint estimates_rounding(const Settings* settings) noexcept nogil:
+    return settings.method == AUTOMATIC or (settings.exact and settings.method == ADAPTIVE)
+
+
+cdef inline double rounding_error(const Batch* batch, const double* mode, int q) noexcept nogil:
+    """Estimate the error from the sizes of the terms, and of eta times their slopes in it."""
+    cdef vec total = splat(0.0), eta, steepness
+    for b in range(batch.model.block_count):
+        rows = &batch.rows[b]
+        for i from rows.begin <= i < rows.end by LANES:
+            eta = magnitude(load(rows.fixed_eta + i))
+            for k in range(q):
+                eta += magnitude(mode[k] * load(rows.slopes[k] + i))
+            steepness = square_root(magnitude(load(rows.d2 + i))) + magnitude(load(rows.d1 + i))
+            total += keep(
+                first_lanes(rows.end - i),
+                eta * steepness + magnitude(load(rows.value + i))
+                + magnitude(load(rows.constant + i)) + 4.0,
+            )
+    return 2.0 * EPSILON * (lane_sum(total) + squared_norm(mode, q) + 4.0)
+
+
+cdef void write_posterior(
+    const Results* results, Integrand* integrand, const Grid* grid, Py_ssize_t slot
+) noexcept nogil:
+    cdef const GridSums* sums = &integrand.sums
+    cdef int q = grid.q
+    cdef double* covariance = results.covariances + slot * q * q
+    # A single node has no variance, so the Laplace approximation gives the inverse curvature.
+    cdef bint laplace = grid.scale != NULL and grid.lines * grid.axes[0].count == 1
+    sum_grid(integrand, grid, COVARIANCE)
+    for k in range(q):
+        results.means[slot * q + k] = grid.centre[k] + sums.first_moments[k] / sums.total
+        if grid.scale == NULL:
+            results.modes[slot * q + k] = sums.heaviest[k]
+        for j in range(k, q):
+            product = sums.first_moments[k] * sums.first_moments[j]
+            entry = (sums.second_moments[k * q + j] - product / sums.total) / sums.total
+            if laplace:
+                entry = inner_product(grid.scale + k * q + j, grid.scale + j * q + j, q - j)
+            covariance[k * q + j] = covariance[j * q + k] = entry
+
+
+cdef inline void take_moments(
+    Worker* worker, const Rule* rule, const Grid* grid, double weight, bint recentred, int q
+) noexcept nogil:
+    batch, integrand = &worker.batch, &worker.integrand
+    moments, out = &worker.moments, &worker.derivatives
+    mode_shifts = worker.recentring.mode_shifts if recentred else <double*>NULL
+    # Nodes lighter than this change no moment by as much as the rule's own error.
+    cdef double cut = -36.0
+    if worker.settings.method == AUTOMATIC:
+        cut = log(0.1 * worker.settings.tolerance / (grid.lines * grid.axes[0].count))
+    plan_grid(integrand, grid)
+    moments.mass = 0.0
+    fill(moments.score, 0.0, out.count)
+    fill(moments.u_moments, 0.0, q * (q + 1))
+    for index in range(grid.tiles):
+        if rule.stage != FIXED_RULE or grid.tiles > 1:  # Otherwise the tile still has its values.
+            evaluate_tile(integrand, grid, index)
+        weigh_cells(moments, grid, &integrand.tile, rule.value, cut, q)
+        if stopped(batch):
+            return
+        if moments.cell_count:
+            sum_rows(moments, integrand, grid, out.information != NULL, q)
+            if out.adaptive or recentred:
+                add_u_moments(moments, batch, q)
+            add_node_scores(moments, batch, out, weight, mode_shifts)
+            if recentred and out.information != NULL:
+                add_column_means(&worker.recentring, moments, batch.model.column_count)
+
+
+cdef inline void write_derivatives(
+    Worker* worker, int n, Rule* rule, Grid* grid, int q
+) noexcept nogil:
+    batch, moments, out = &worker.batch, &worker.moments, &worker.derivatives
+    search, cluster = &worker.modes.searches[n], batch.first + n
+    cdef double weight = batch.cluster_weights[cluster] if batch.cluster_weights != NULL else 1.0
+    if rule.stage != FIXED_RULE:
+        coarsen(rule, q)
+        rule_grid(rule, &worker.settings, search, worker.axes, grid)
+    cdef bint recentred = needs_recentring(search, worker.settings.exact, q)
+    if recentred:
+        begin_recentring(&worker.recentring, batch, out, search)
+    take_moments(worker, rule, grid, weight, recentred, q)
+    # Large scores magnify any error in the mass, unless all the terms of Louis's identity share it.
+    cdef double per_mass = 1.0 / moments.mass if moments.mass > 0.0 else 1.0
+    cdef double root_weight = sqrt(weight * per_mass)
+    for t in range(out.count):
+        moments.batch_scores[t * BATCH_CLUSTERS + n] = root_weight * moments.score[t]
+        moments.score[t] *= per_mass
+    if recentred:
+        end_recentring(&worker.recentring, moments, batch, out, weight)
+    if out.adaptive:
+        add_adaptive_gradient(moments, batch, out, search, q)
+    for t in range(out.count):
+        out.gradient[t] += weight * moments.score[t]
+    if out.scores != NULL:
+        copy(out.scores + (cluster + batch.result_shift) * out.count, moments.score, out.count)
+
+
+cdef inline void integrate_cluster_of(Worker* worker, int n, int q) noexcept nogil:
+    batch, settings, results = &worker.batch, &worker.settings, &worker.results
+    integrand, search = &worker.integrand, &worker.modes.searches[n]
+    cdef const ShapeCheck* check = NULL
+    cdef Py_ssize_t cluster = batch.first + n, slot = cluster + batch.result_shift
+    cdef AxisSlopes slopes
+    cdef Rule rule
+    cdef Grid grid
+    cdef bint finished = False
+    select_and_measure(batch, cluster, search, &slopes, q)
+    if batch.model.traits & NOT_LOG_CONCAVE:
+        check = &worker.modes.checks[n]
+    rounding = rounding_error(batch, search.mode, q) if estimates_rounding(settings) else 0.0
+    begin_rule(&rule, settings, search, check, &slopes, rounding)
+    while not finished:
+        sum_grid(integrand, &grid, rule_grid(&rule, settings, search, worker.axes, &grid))
+        if stopped(batch):
+            return
+        finished = advance_rule(&rule, settings, &grid, &integrand.sums)
+
+    cdef double constant = 0.0
+    for b in range(batch.model.block_count):
+        rows = &batch.rows[b]
+        constant += sum_of(rows.constant + rows.begin, rows.end - rows.begin)
+    results.values[slot] = -INFINITY if rule.value < LEAST_LOG_LIKELIHOOD else constant + rule.value
+    results.errors[slot], results.statuses[slot] = rule.error, rule.status
+    if results.modes != NULL:
+        copy(results.modes + slot * q, search.mode, q)
+    if results.means != NULL or worker.queries.expectations != NULL:
+        rule_grid(&rule, settings, search, worker.axes, &grid)
+    if results.means != NULL:
+        write_posterior(results, integrand, &grid, slot)
+    if worker.queries.expectations != NULL:
+        write_expectations(&worker.queries, integrand, &grid, cluster, rule.value)
+    if worker.derivatives.count:
+        write_derivatives(worker, n, &rule, &grid, q)
+
+
+cdef void integrate_cluster(Worker* worker, int n) noexcept nogil:
+    """Integrate the batch's n-th cluster, and write all that was asked for."""
+    if worker.batch.q == 1:
+        integrate_cluster_of(worker, n, 1)
+    elif worker.batch.q == 2:
+        integrate_cluster_of(worker, n, 2)
+    elif worker.batch.q == 3:
+        integrate_cluster_of(worker, n, 3)
+    else:
+        integrate_cluster_of(worker, n, worker.batch.q)
+
+
+cdef void find_modes(Worker* worker) noexcept nogil:
+    """Find the batch's modes and set eta to them. A nonadaptive rule stays at the origin."""
+    batch, settings, searches = &worker.batch, &worker.settings, worker.modes.searches
+    cdef bint adaptive = settings.method <= ADAPTIVE
+    cdef const double* start = NULL
+    for n in range(batch.count):
+        if adaptive and worker.results.modes != NULL:
+            start = worker.results.modes + (batch.first + n + batch.result_shift) * batch.q
+        begin_search(&searches[n], start, batch.q)
+    if adaptive:
+        run_searches(batch, searches, batch.first, batch.count, settings.mode_tolerance)
+    if adaptive and batch.model.traits & NOT_LOG_CONCAVE and not worker.working_model.effect_count:
+        for n in range(batch.count):
+            check_shape(&worker.modes, &worker.integrand, settings, n)
+    for b in range(batch.model.loaded_count):
+        for n in range(batch.count):
+            set_eta(&batch.rows[b], batch.first + n, searches[n].mode, batch.q)
+
+
+cdef void integrate_batch(Worker* worker) noexcept nogil:
+    batch, derivatives = &worker.batch, &worker.derivatives
+    for b in range(batch.model.loaded_count):
+        load_rows(batch, &batch.rows[b])
+    find_modes(worker)
+    if worker.working_model.effect_count:
+        for n in range(batch.count):
+            mode = worker.results.modes + (batch.first + n + batch.result_shift) * batch.q
+            copy(mode, worker.modes.searches[n].mode, batch.q)
+        for b in range(batch.model.block_count):
+            add_working_model(&worker.working_model, batch, &batch.rows[b])
+        return
+    if derivatives.adaptive or estimates_rounding(&worker.settings):
+        for b in range(batch.model.block_count):
+            evaluate_rows(&batch.rows[b], ROW_DERIVATIVES, 0, batch.rows[b].count)
+
+    if derivatives.information != NULL:
+        begin_information(&worker.moments, batch, derivatives.count)
+    for n in range(batch.count):
+        if stopped(batch):
+            return
+        integrate_cluster(worker, n)
+    if derivatives.information != NULL:
+        end_information(&worker.moments, batch, derivatives)
+
+
+cdef bint batch_can_grow(const Batch* batch) noexcept nogil:
+    for b in range(batch.model.loaded_count):
+        offsets = batch.model.blocks[b].row_offsets + batch.first
+        if offsets[batch.count + 1] - offsets[0] > BATCH_ROWS:
+            return False
+    return batch.count < BATCH_CLUSTERS
+
+
+cdef void integrate_chunk(Worker* worker, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+    cdef Batch* batch = &worker.batch
+    batch.first = first
+    while batch.first < end and not stopped(batch):
+        batch.count = 1
+        while batch.first + batch.count < end and batch_can_grow(batch):
+            batch.count += 1
+        integrate_batch(worker)
+        batch.first += batch.count
+    if worker.derivatives.information != NULL:
+        flush_node_scores(&worker.moments, &worker.derivatives)

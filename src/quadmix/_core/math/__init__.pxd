@@ -1,0 +1,1 @@
+# This layer has arithmetic on SIMD registers, small linear algebra and scratch memory.

@@ -1,0 +1,1 @@
+# This layer integrates any integrand: it finds the mode, builds grids and refines them.
