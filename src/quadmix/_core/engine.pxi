@@ -48,8 +48,8 @@ include "rules/finite_differences.pxi"
 
 # Layer: kernels
 from .kernels.kernel cimport (
-    HAS_DIVISOR, LINEAR_TERM, MAX_OWN_VALUES, NOT_LOG_CONCAVE, QUADRATIC, STEEP_EDGE, USES_EXP,
-    extras_of,
+    HAS_DIVISOR, HEAVY_TAILS, LINEAR_TERM, MAX_OWN_VALUES, NOT_LOG_CONCAVE, OWN_SCALE, QUADRATIC,
+    STEEP_EDGE, USES_EXP, extras_of,
 )
 from .kernels.rows cimport (
     DESCRIBE, PREDICTOR_PAIRS, PREDICTORS, PREPARE, ROW_DERIVATIVES, ROW_VALUES, SLICE_ROWS,
@@ -64,6 +64,7 @@ include "glmm/batch.pxi"
 include "glmm/slices.pxi"
 include "glmm/integrand.pxi"
 include "glmm/modes.pxi"
+include "glmm/further_modes.pxi"
 include "glmm/moments.pxi"
 include "glmm/recentring.pxi"
 include "glmm/adaptive_gradient.pxi"

@@ -9,13 +9,13 @@ cdef struct Chunk:
 cdef class ClusteredRows:
     """This holds a RowBlock for each outcome of a model, and optionally one for its queries."""
 
-    cdef Model model
+    cdef ModelBlocks model
     cdef list given  # This keeps the arrays alive.
     cdef readonly bint quadratic, log_concave
 
     def __init__(self, blocks, queries=None):
         cdef const int64_t[::1] offsets
-        cdef Model* model = &self.model
+        cdef ModelBlocks* model = &self.model
         self.given = [*blocks] if queries is None else [*blocks, queries]
         model.block_count, model.loaded_count = len(blocks), len(self.given)
         model.blocks = <Block*>malloc(model.loaded_count * sizeof(Block))

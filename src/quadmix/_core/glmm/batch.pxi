@@ -6,7 +6,7 @@ cdef enum:
 
 
 # These are the blocks of a model. A block of queries, which is not in the likelihood, comes last.
-cdef struct Model:
+cdef struct ModelBlocks:
     Block* blocks
     int block_count  # This leaves out the queries.
     int loaded_count  # This includes them.
@@ -16,7 +16,7 @@ cdef struct Model:
 
 # A batch is a thread's working copy of some consecutive clusters.
 cdef struct Batch:
-    Model model
+    ModelBlocks model
     int q
     const double* coefficients  # [design column][1 + q]
     const double* cluster_weights  # This is NULL when all are 1.
@@ -38,9 +38,10 @@ cdef void reserve_by_row(ByRow* arrays, int count, const Rows* rows, Arena* aren
 
 cdef void reserve_rows(Rows* rows, const Block* block, Arena* arena, int q) noexcept nogil:
     cdef int extras = extras_of(block.traits)
-    cdef (ByRow*)[12] singles = [
+    cdef (ByRow*)[14] singles = [
         &rows.y, &rows.denominator, &rows.fixed_eta, &rows.error_gain, &rows.linear_intercept,
-        &rows.constant, &rows.eta, &rows.value, &rows.d1, &rows.d2, &rows.d3, &rows.scratch,
+        &rows.per_scale, &rows.best_eta, &rows.constant, &rows.eta, &rows.value, &rows.d1, &rows.d2,
+        &rows.d3, &rows.scratch,
     ]
     # An odd number of cache lines keeps the arrays out of each other's cache sets.
     capacity = max(<Py_ssize_t>BATCH_ROWS, block.largest_cluster)

@@ -63,7 +63,10 @@ cdef inline void select_and_measure(
             measure_eta(rows, search.scale, q)
             largest = &slopes.rows[0] if b < batch.model.block_count else &slopes.queries[0]
             for k in range(q):
-                largest[k] = larger(largest[k], rows.axis_slopes[k])
+                slope = rows.axis_slopes[k]
+                if rows.block.traits & OWN_SCALE:
+                    slope = scaled_slope(rows, search.scale, k, q)
+                largest[k] = larger(largest[k], slope)
 
 
 cdef inline bint estimates_rounding(const Settings* settings) noexcept nogil:

@@ -2,21 +2,6 @@
 # so that the family's loop runs over the rows of many clusters at once.
 
 
-# These are the modes of a batch's clusters, and what is known of the shapes of their integrands.
-cdef struct Modes:
-    ModeSearch* searches  # [cluster]
-    ShapeCheck* checks  # [cluster]
-    ModeSearch* second  # This one search looks for a second mode of each cluster in turn.
-    PointList points
-
-
-cdef void reserve_modes(Modes* modes, Arena* arena, int q) noexcept nogil:
-    modes.searches = reserve_searches(arena, BATCH_CLUSTERS, q)
-    modes.checks = <ShapeCheck*>reserve(arena, BATCH_CLUSTERS * sizeof(ShapeCheck))
-    modes.second = reserve_searches(arena, 1, q)
-    reserve_points(&modes.points, arena, q)
-
-
 cdef void root_by_rotations(const Batch* batch, double* root) noexcept nogil:
     """Find the root of the curvature by a QR factorisation, leaving out rows that are convex.
 
@@ -114,41 +99,3 @@ cdef void run_searches(
         run_searches_of(batch, searches, first, count, tolerance, 3)
     else:
         run_searches_of(batch, searches, first, count, tolerance, batch.q)
-
-
-cdef bint adds_no_mass(const ModeSearch* search, const ModeSearch* second, int q) noexcept nogil:
-    """Say whether a second search came back to the first one's mode, or ended far below it."""
-    cdef double[MAX_SQUARE] root
-    cdef double[MAX_EFFECTS] gap, standardised
-    invert(search.scale, root, q)
-    for k in range(q):
-        gap[k] = second.mode[k] - search.mode[k]
-    multiply(root, gap, standardised, q)
-    return second.state == FOUND and (
-        second.value < search.value - 100.0 or squared_norm(standardised, q) < 0.01
-    )
-
-
-cdef void check_shape(
-    Modes* modes, Integrand* integrand, const Settings* settings, int n
-) noexcept nogil:
-    """Check the batch's n-th integrand, and move to a second mode if that is the better centre."""
-    cdef Grid grid
-    cdef bint finished = False
-    batch, search, check, q = integrand.batch, &modes.searches[n], &modes.checks[n], settings.q
-    select_cluster(batch, batch.first + n)
-    begin_check(check, search, False, q)
-    while not finished:
-        check_grid(check, search, &modes.points, &grid, q)
-        sum_grid(integrand, &grid, POINT_VALUES)
-        if stopped(batch):
-            return
-        finished = advance_check(check, &grid, &modes.points, integrand.sums.point_values)
-    if check.shape == MULTIMODAL:
-        begin_search(modes.second, check.restart, q)
-        run_searches(batch, modes.second, batch.first + n, 1, settings.mode_tolerance)
-        # Very informative rows leave small rises far below the mode, and a grid over all is huge.
-        if check.restart_value < search.value - 200.0 and adds_no_mass(search, modes.second, q):
-            check.shape = UNIMODAL
-        else:
-            choose_mode(search, modes.second, settings.method == AUTOMATIC, q)

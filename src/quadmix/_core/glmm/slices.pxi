@@ -55,6 +55,15 @@ cdef inline void measure_eta(Rows* rows, const double* scale, int q) noexcept no
         rows.axis_slopes[k] = lane_max(slopes[k])
 
 
+cdef double scaled_slope(const Rows* rows, const double* scale, int axis, int q) noexcept nogil:
+    """Give the largest slope of eta on an axis, in units of each row's own scale."""
+    cdef vec largest = splat(0.0), slope
+    for i from rows.begin <= i < rows.end by LANES:
+        slope = axis_slope(rows, i, scale, axis, q) * load(rows.per_scale + i)
+        largest = at_least(largest, keep(first_lanes(rows.end - i), slope))
+    return lane_max(largest)
+
+
 cdef void plan_slices(Rows* rows, const Grid* grid) noexcept nogil:
     """Decide whether exp(eta) is formed as a product on this grid, and how long a slice may be."""
     cdef double bound = rows.largest_eta  # This becomes a bound on the size of eta over the grid.

@@ -24,6 +24,8 @@ cdef enum Trait:
     QUADRATIC = 32  # The log density is quadratic in eta, so one node integrates it exactly.
     NOT_LOG_CONCAVE = 64  # The posterior may have several modes.
     STEEP_EDGE = 128  # Many rows together make an edge in the integrand sharper than one row's.
+    OWN_SCALE = 256  # The log density changes over some distance other than one unit of eta.
+    HEAVY_TAILS = 512  # An outlying row can make a mode of its own. This needs NOT_LOG_CONCAVE too.
 
 
 # This is a row as its family sees it. The lanes are several rows, or copies of one.
@@ -32,10 +34,13 @@ cdef struct Row:
     vec denominator  # This is the number of trials or the exposure, and 1 if none was given.
     vec[MAX_EXTRAS] extras
     # A family that saves values declares a struct of vecs, and casts this storage to it.
+    # `prepare` fills the struct, and the kernel reads it. families/gamma.pxd is a short example.
     vec[MAX_OWN_VALUES] own
     # `prepare` may set the following for the engine.
     vec error_gain  # The log density multiplies a relative error in exp(eta) by about this.
-    vec linear_intercept
+    vec linear_intercept  # LINEAR_TERM needs this.
+    vec per_scale  # OWN_SCALE needs this, the reciprocal of that distance.
+    vec best_eta  # HEAVY_TAILS needs this, at which the row's density is highest.
 
 
 # This is the linear predictor. Its exponential may be read only if `has_exp`.

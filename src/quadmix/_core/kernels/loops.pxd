@@ -4,8 +4,8 @@ from ..math.elementary cimport split_off_log, vlog
 from ..math.simd cimport LANES, aliasing_vec, load, splat, store, vec
 from ..rules.tile cimport Cell
 from .kernel cimport (
-    HAS_DIVISOR, LINEAR_TERM, MAX_EXTRAS, USES_EXP, Eta, Kernel, LogDensity, Prepare, Row,
-    extras_of,
+    HAS_DIVISOR, HEAVY_TAILS, LINEAR_TERM, MAX_EXTRAS, OWN_SCALE, USES_EXP, Eta, Kernel, LogDensity,
+    Prepare, Row, extras_of,
 )
 from .rows cimport (
     DESCRIBE, PREPARE, ROW_DERIVATIVES, ROW_VALUES, SLICE_ROWS, TILE_VALUES, Rows, SliceEta, Task,
@@ -60,6 +60,10 @@ cdef inline void prepare_rows(Rows* rows, Prepare prepare, int traits, int own) 
         store(rows.constant + i, constant.value)
         if traits & LINEAR_TERM:
             store(rows.linear_intercept + i, row.linear_intercept)
+        if traits & OWN_SCALE:
+            store(rows.per_scale + i, row.per_scale)
+        if traits & HEAVY_TAILS:
+            store(rows.best_eta + i, row.best_eta)
         for k in range(own):
             store(rows.own[k] + i, (<aliasing_vec*>row.own)[k])
         for k in range(extras_of(traits)):

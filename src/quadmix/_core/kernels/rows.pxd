@@ -43,7 +43,7 @@ cdef struct Rows:
     bint equal_slopes  # All rows have the same slope on u[0], as with a random intercept.
     # These come from the family's `prepare`.
     ByRow[MAX_OWN_VALUES] own
-    ByRow error_gain, linear_intercept, constant
+    ByRow error_gain, linear_intercept, per_scale, best_eta, constant
     ByRow[MAX_EXTRAS] constant_extra
     ByRow[MAX_EXTRAS][MAX_EXTRAS] constant_extra_extra
     # These come from the kernel at `eta`, which is taken at a trial point or at the mode.

@@ -84,3 +84,10 @@ cdef inline vec erfcx(vec x) noexcept nogil:
     """Give exp(x^2) erfc(x) for x >= 0."""
     cdef vec t = reciprocal(0.25 * x + 1.0)
     return t * erfcx_ratio(2.0 * t - 1.0)
+
+
+cdef inline vec log1pmx(vec x, vec one_plus_x) noexcept nogil:
+    """Give log(1 + x) - x to a small relative error. Near x = -1 it is taken from `one_plus_x`."""
+    cdef vec s = x / <vec>(x + 2.0)
+    cdef vec series = s * (s * s * log_remainder(s * s) - x)
+    return choose(less(s * s, splat(0.0294)), series, vlog(one_plus_x) - x)

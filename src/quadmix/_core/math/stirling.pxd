@@ -75,3 +75,20 @@ cdef inline vec log_choose(vec a, vec b) noexcept nogil:
         + 0.5 * vlog(reciprocal(a) + reciprocal(b)) - HALF_LOG_TWO_PI
         + stirling_error(a + b).value - stirling_error(a).value - stirling_error(b).value
     )
+
+
+cdef inline Taylor rising_factorial_error(vec a, vec y) noexcept nogil:
+    """Give lgamma(a + y) - lgamma(a) - (a log1p(y / a) + y log(a + y) - y), for y >= 0.
+
+    The derivatives are in log a. Each vanishes as a grows, and keeps its relative accuracy.
+    """
+    cdef Taylor top = stirling_error(a + y), bottom = stirling_error(a)
+    cdef vec share = a / <vec>(a + y), rest = y / <vec>(a + y)
+    cdef vec common = rest * share * (top.d1 - 0.5)
+    return Taylor(
+        top.value - bottom.value - 0.5 * vlog1p(y / a),
+        0.5 * rest + (share * top.d1 - bottom.d1),
+        common + (share * share * top.d2 - bottom.d2),
+        common * (rest - share)
+        + (share * share * (3.0 * rest * top.d2 + share * top.d3) - bottom.d3),
+    )

@@ -8,6 +8,7 @@ cdef enum Shape:
     LOG_CONCAVE
     UNIMODAL  # The log integrand is not concave, but falls all the way from the mode.
     MULTIMODAL
+    MODES_LOCATED  # There are several modes, and all have been sought, so the narrowest is known.
 
 
 # This is the state of the check, and what it has found so far.

@@ -28,7 +28,7 @@ cdef void begin_rule(
         rule.row_slope *= 2.0
     if rule.shape != LOG_CONCAVE and begin_uniform(rule, search, check.radius, settings.q):
         return
-    if rule.shape == MULTIMODAL:
+    if rule.shape >= MULTIMODAL:
         rule.status = SEVERAL_PEAKS
     cdef bint regular = rule.shape == LOG_CONCAVE and search.state == FOUND
     if not (regular and begin_gauss_hermite(rule, settings, slopes)):

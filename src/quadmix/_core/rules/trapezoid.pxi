@@ -32,8 +32,8 @@ cdef bint begin_uniform(Rule* rule, const ModeSearch* search, double radius, int
             return False
         rule.low[k] = <int>floor((-middle[k] - half) / rule.step)
         rule.high[k] = <int>ceil((-middle[k] + half) / rule.step)
-    if rule.shape == MULTIMODAL:
-        return trapezoid_fits(rule, 3, MAX_GRID_NODES, q)
+    if rule.shape >= MULTIMODAL:  # The grid cannot be trimmed until it would show every mode.
+        return trapezoid_fits(rule, 3 if rule.shape == MULTIMODAL else 1, MAX_GRID_NODES, q)
     return trapezoid_fits(rule, 1, 16384, q)
 
 
@@ -129,7 +129,7 @@ cdef bint refine_trapezoid(
     cdef double mean_change = record_mean(rule, grid, sums, exp(log_total(sums) - value))
     # One agreement is enough if the step resolves every row. Otherwise it takes two in a row.
     cdef double widest_step = 1.0 if rule.stage == SINH_TRAPEZOID else 0.5
-    cdef bint resolved = rule.shape != MULTIMODAL and rule.row_slope * rule.step < widest_step
+    cdef bint resolved = rule.shape < MULTIMODAL and rule.row_slope * rule.step < widest_step
     resolved &= mean_change < rule.tolerance
     cdef bint fine_enough = rule.halvings >= 2 and rule.query_slope * rule.step < 0.5
     if fine_enough and change < tenth and (resolved or rule.last_change < tenth):
