@@ -43,6 +43,7 @@ def extension(name, flags=()):
         include_dirs=[CORE.as_posix()],
         extra_compile_args=[*FLAGS, *flags],
         extra_link_args=SANITIZERS,
+        # Cython finds the .pxd and .pxi files that a module uses, but not this header.
         depends=[(CORE / "math" / "simd.h").as_posix()],
         define_macros=[] if FREE_THREADED else [("Py_LIMITED_API", "0x030B0000")],
         py_limited_api=not FREE_THREADED,

@@ -1,4 +1,4 @@
-"""The compiled core, and the choice among its builds."""
+"""This is the compiled core. Importing it chooses a build of the engine; see engine.pxi."""
 
 import os
 from importlib import import_module
@@ -9,7 +9,7 @@ from .cpu import supported_builds
 
 
 class BuildInfo(NamedTuple):
-    """The build of the engine in use, and those installed that can run here, fastest first."""
+    """This names the build of the engine in use, and those that can run here, fastest first."""
 
     active: str
     supported: tuple[str, ...]
@@ -23,7 +23,7 @@ def _choose_build() -> BuildInfo:
         if build == "baseline" or find_spec(f"{__name__}.engine_{build}")
     )
     active = os.environ.get("QUADMIX_BUILD") or supported[0]
-    if active not in supported:  # loading it could end the process with an illegal instruction
+    if active not in supported:  # Loading it could end the process with an illegal instruction.
         raise ImportError(
             f"QUADMIX_BUILD is {active!r}, but the builds that are installed and that this "
             f"processor runs are {', '.join(supported)}. Set it to one of those, or unset it."

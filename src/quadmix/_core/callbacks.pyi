@@ -1,3 +1,5 @@
+# These are the types of callbacks.pyx.
+
 import numpy as np
 from numpy.typing import NDArray
 

@@ -1,38 +1,37 @@
-"""Place the points at which factors are called, and call a compiled factor without the GIL."""
+"""These functions form the effects at which factors are called, and call a compiled factor."""
 
 from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_GetName, PyCapsule_GetPointer
 
 cdef enum:
-    TILE_POINTS = 512
+    TILE_POINTS = 512  # A compiled factor gets at most this many points in a call.
 
-ctypedef int (*Factor)(int, int, const double*, int, const double*, double*, void*) noexcept nogil
+ctypedef int (*CFactor)(int, int, const double*, int, const double*, double*, void*) noexcept nogil
 
 
 def affine_effects(
-    const double[:, ::1] u, const double[:] mean, const double[:, :] factor, double[:, ::1] out
+    const double[:, ::1] u, const double[:] mean, const double[:, :] cholesky, double[:, ::1] out
 ):
-    """Fill each row of `out` with mean + factor u.
+    """Fill each row of `out` with mean + cholesky u.
 
     BLAS would round a row differently according to how many rows there are.
     """
-    cdef Py_ssize_t count = u.shape[0], effects = out.shape[1], width = u.shape[1], point, k, j
+    cdef Py_ssize_t count = u.shape[0], effects = out.shape[1], width = u.shape[1]
     cdef const double* source = &u[0, 0]
     cdef double* target = &out[0, 0]
-    cdef double centre, slope
     with nogil:
         for k in range(effects):
             centre = mean[k]
             for point in range(count):
                 target[point * effects + k] = centre
             for j in range(width):
-                slope = factor[k, j]
+                slope = cholesky[k, j]
                 for point in range(count):
                     target[point * effects + k] += slope * source[point * width + j]
 
 
 def call_factor(capsule, const double[:, ::1] effects, const double[:, ::1] args, double[::1] out):
-    """Fill `out` a tile at a time. Return the first status that is not 0, or else 0."""
-    cdef Factor factor = <Factor>PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
+    """Fill `out` a tile at a time, without the GIL. Return the first failing status, or 0."""
+    cdef CFactor factor = <CFactor>PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
     cdef void* user_data = PyCapsule_GetContext(capsule)
     cdef Py_ssize_t first
     cdef int status = 0

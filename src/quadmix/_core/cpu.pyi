@@ -1,1 +1,3 @@
+# These are the types of cpu.pyx.
+
 def supported_builds() -> tuple[str, ...]: ...

@@ -1,4 +1,4 @@
-"""Which builds of the engine this processor can run."""
+"""This finds which builds of the engine the processor can run."""
 
 cdef extern from *:
     """
@@ -15,5 +15,5 @@ cdef extern from *:
 
 
 def supported_builds():
-    """Their names, fastest first."""
+    """Give their names, fastest first."""
     return ("avx512",) * HAS_AVX512 + ("avx2",) * HAS_AVX2 + ("baseline",)

@@ -1,1 +1,3 @@
+# Every build of the engine has the same interface.
+
 from .engine_baseline import *  # noqa: F403

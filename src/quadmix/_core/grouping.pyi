@@ -1,3 +1,5 @@
+# These are the types of grouping.pyx.
+
 from typing import Any
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""Gauss-Hermite rules for the standard normal law, by the method of Golub and Welsch.
+"""This finds Gauss-Hermite rules for the standard normal law, as Golub and Welsch did.
 
 The nodes are the eigenvalues of the Jacobi matrix. Squared eigenvectors would lose the small
 weights, so one Newton step polishes each node, and its log weight comes from the recurrence.
@@ -10,15 +10,13 @@ import numpy as np
 from scipy.linalg.lapack import dsterf
 
 
-cdef struct Polynomials:  # orthonormal, of degrees order and order - 1, over exp(log_scale)
-    double last
-    double previous
-    double log_scale
+# This holds the orthonormal polynomials of degrees order and order - 1, over exp(log_scale).
+cdef struct Polynomials:
+    double last, previous, log_scale
 
 
 cdef Polynomials recur(double x, int order, const double* roots) noexcept nogil:
     cdef double previous = 0.0, last = 1.0, log_scale = 0.0
-    cdef int degree
     for degree in range(order):
         previous, last = last, (x * last - roots[degree] * previous) * (1.0 / roots[degree + 1])
         if fabs(last) > 1e100:
@@ -27,13 +25,13 @@ cdef Polynomials recur(double x, int order, const double* roots) noexcept nogil:
 
 
 cdef squared_nodes(int order):
-    """The squares of the positive nodes, ascending.
+    """Give the squares of the positive nodes, ascending.
 
     The square of the Jacobi matrix splits by parity. Its odd half has them as eigenvalues, at a
     quarter of the cost.
     """
     cdef int half = order // 2, i
-    diagonal, beside = np.empty(half), np.empty(max(half - 1, 1))  # SciPy refuses an empty one
+    diagonal, beside = np.empty(half), np.empty(max(half - 1, 1))  # SciPy needs one entry.
     cdef double[::1] diagonal_view = diagonal, beside_view = beside
     for i in range(half):
         diagonal_view[i] = 2 * i + 1 + (2 * i + 2 if 2 * i + 2 < order else 0)
@@ -50,8 +48,6 @@ cdef void polish(
     int order, const double[::1] squares, double* nodes, double* log_weights, double* roots
 ) noexcept nogil:
     cdef int half = order // 2, i
-    cdef Polynomials at
-    cdef double x, step
     for i in range(order + 1):
         roots[i] = sqrt(i)
     for i in range(half, order):
@@ -65,12 +61,10 @@ cdef void polish(
         nodes[i] = x + step
 
 
-def golub_welsch(int order):
-    """Three rows: the ascending nodes, their log weights, and room for the weights."""
-    result = np.empty((3, order))
-    cdef double[:, ::1] rule = result
+def golub_welsch(double[::1] nodes, double[::1] log_weights):
+    """Fill in the ascending nodes and their log weights. The order is the arrays' length."""
+    cdef int order = nodes.shape[0]
     cdef double[::1] roots = np.empty(order + 1)
     cdef const double[::1] squares = squared_nodes(order)
     with nogil:
-        polish(order, squares, &rule[0, 0], &rule[1, 0], &roots[0])
-    return result
+        polish(order, squares, &nodes[0], &log_weights[0], &roots[0])

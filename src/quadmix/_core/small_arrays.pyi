@@ -1,3 +1,5 @@
+# These are the types of small_arrays.pyx.
+
 from typing import TypeAlias
 
 import numpy as np

@@ -1,1 +1,1 @@
-"""Rules, grids, mixing laws, and the integration of any factors."""
+"""This package has rules, grids and mixing laws, and integrates any product of factors."""

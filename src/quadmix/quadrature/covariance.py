@@ -1,4 +1,4 @@
-"""Triangular factors of covariance matrices that may be singular."""
+"""This module checks covariances, which may be singular, and finds their Cholesky roots."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -6,12 +6,12 @@ from numpy.typing import ArrayLike
 from .._checks import Floats, finite, numeric
 from .._core.small_arrays import definite_cholesky
 
-_ROUNDING = 1e-8  # how far correlations may be from symmetric or semidefinite
-_SINGLE_ROUNDING = 1e-6
+_ROUNDING = 1e-8  # Correlations may be this far from symmetric or semidefinite.
+_SINGLE_ROUNDING = 1e-6  # In single precision they may be this far.
 
 
 def covariance_matrix(name: str, cov: ArrayLike, size: int | None = None) -> Floats:
-    """A checked, symmetric, semidefinite copy. A number is a variance."""
+    """Give a checked, symmetric, semidefinite copy. A number is a variance."""
     given = numeric(name, cov)
     matrix = finite(name, given)
     if matrix.size == 1:
@@ -62,9 +62,9 @@ def _correlations(cov: Floats) -> Floats:
 
 
 def lower_cholesky(cov: Floats) -> Floats:
-    """L with L L' = cov. An effect that the earlier ones determine has a column of zeros."""
-    if (factor := definite_cholesky(np.ascontiguousarray(cov), False)) is not None:
-        return factor
+    """Give L with L L' = cov. An effect that the earlier ones determine has a column of zeros."""
+    if (cholesky := definite_cholesky(np.ascontiguousarray(cov), False)) is not None:
+        return cholesky
 
     # Eliminating on cov would square the condition number, so orthogonalise a root instead.
     values, vectors = np.linalg.eigh(_correlations(cov))
@@ -83,7 +83,7 @@ def lower_cholesky(cov: Floats) -> Floats:
 
 
 def upper_cholesky(cov: Floats) -> Floats:
-    """The upper triangle A with A A' = cov.
+    """Give the upper triangle A with A A' = cov.
 
     Adaptive grids built on it move the first effect alone along their first axis, and do not
     change when a covariate with a random slope is shifted or rescaled.
@@ -92,10 +92,10 @@ def upper_cholesky(cov: Floats) -> Floats:
 
 
 def checked_upper_cholesky(name: str, cov: ArrayLike, size: int) -> Floats:
-    """The upper factor of a user's covariance. If it exists, nothing else needs checking."""
+    """Give the upper root of a user's covariance. A definite one needs no other check."""
     given = numeric(name, cov)
     if given.shape == (size, size) or given.size == size == 1:
         matrix = np.ascontiguousarray(given, dtype=np.float64).reshape(size, size)
-        if (factor := definite_cholesky(matrix, True)) is not None:
-            return factor
+        if (cholesky := definite_cholesky(matrix, True)) is not None:
+            return cholesky
     return upper_cholesky(covariance_matrix(name, given, size))

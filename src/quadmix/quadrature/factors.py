@@ -1,4 +1,7 @@
-"""The user's log factors: how they are called, and what is accepted from them."""
+"""This module calls a user's log factors, and checks what they return.
+
+A factor is one of the functions whose product is integrated over the effects.
+"""
 
 import ctypes
 import re
@@ -18,24 +21,24 @@ RAGGED_REMEDY = (
     "row numbers and let the factor look up the data"
 )
 Integrand = Callable[[Floats, Integers], Floats]
-"""From points (count, q), and the integral that each belongs to, to log values (count,)."""
+"""This maps points (count, q), and the integral that owns each, to log values (count,)."""
 Terms = Callable[[Floats, Integers], dict[str, Floats]]
-"""The same for each factor of a product, by its name. The values may still hold NaN or +inf."""
+"""This does so for each factor, by its name. The values may still hold NaN or +inf."""
 
 
 def terms_of(factors: Sequence[Any], args: Sequence[NDArray[Any]]) -> Terms:
-    """The logs of the factors, each called with the points and their rows of args."""
+    """Give a function that calls each factor with the points and with their rows of `args`."""
     names = [f"factor {k} ({_name(factor)})" for k, factor in enumerate(factors)]
     calls = [_as_function(factor, name) for factor, name in zip(factors, names, strict=True)]
 
     def terms(effects: Floats, owners: Integers) -> dict[str, Floats]:
         rows = [arg.take(owners, axis=0) for arg in args]
-        for shared in (effects, *rows):  # the next factor gets them too
+        for shared in (effects, *rows):  # The next factor gets them too.
             shared.flags.writeable = False
         logs = {}
         for call, name in zip(calls, names, strict=True):
             try:
-                # A copy, since the factors may all return their values in one buffer.
+                # This is copied, since the factors may all return their values in one buffer.
                 logs[name] = log_values(name, call(effects, *rows), effects)[:, 0].copy()
             except Exception as error:
                 error.add_note(f"quadmix called {name} with points of shape {effects.shape}.")
@@ -50,7 +53,7 @@ def terms_of(factors: Sequence[Any], args: Sequence[NDArray[Any]]) -> Terms:
 
 
 def raggedness(name: str, rows: Any) -> str | None:
-    """What to tell the user if the rows of an argument differ in shape."""
+    """Give what to tell the user if the rows of an argument differ in shape."""
     first = None
     for index, row in enumerate(rows):
         try:
@@ -86,7 +89,7 @@ def require_defined(terms: dict[str, Floats], effects: Floats, owners: Integers)
 
 
 def log_values(name: str, returned: Any, effects: Floats, terms: int = 1) -> Floats:
-    """What a factor returned, checked for shape and type: (points, 1) or (points, terms)."""
+    """Check the type and shape of what a factor returned. Give (points, 1) or (points, terms)."""
     values, count = numeric(f"the result of {name}", returned), len(effects)
     if values.shape not in ((count,), (count, 1), (count, terms)):
         raise ValueError(
@@ -104,7 +107,7 @@ def _name(factor: Any) -> str:
 
 
 def _plain_types(signature: str) -> list[str]:
-    """The words and marks of a C signature, with "int" for every name that an int has here.
+    """Split a C signature into words and marks, with "int" for every name that an int has here.
 
     On Windows a long is an int, and ctypes and Numba call an int by that name.
     """
@@ -132,7 +135,7 @@ def _as_function(factor: Any, name: str) -> Any:
         count = len(effects)
         columns = [numeric("args", row).reshape(count, -1) for row in rows]
         table = np.concatenate([np.empty((count, 0)), *columns], axis=1)
-        out = np.full(count, np.nan)  # so that a factor that fails without saying so is caught
+        out = np.full(count, np.nan)  # This catches a factor that fails without saying so.
         if status := call_factor(
             capsule, np.ascontiguousarray(effects), np.ascontiguousarray(table), out
         ):

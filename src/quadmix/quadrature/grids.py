@@ -1,4 +1,4 @@
-"""Tensor products of Gauss-Hermite rules, for expectations under a normal law."""
+"""This module builds tensor products of Gauss-Hermite rules, for normal expectations."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ from .hermite import hermite_rule
 
 @dataclass(frozen=True, eq=False)
 class TensorGrid:
-    """Nodes and weights for a normal law. The arrays are read-only.
+    """This holds the nodes and weights for a normal law. The arrays are read-only.
 
     Attributes
     ----------

@@ -1,4 +1,4 @@
-"""Gauss-Hermite rules."""
+"""This module provides the one-dimensional Gauss-Hermite rules."""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from .._limits import MAX_ORDER
 
 @dataclass(frozen=True, eq=False)
 class HermiteRule:
-    """A Gauss-Hermite rule. Its arrays are read-only.
+    """This is a Gauss-Hermite rule. Its arrays are read-only.
 
     Attributes
     ----------
@@ -63,12 +63,13 @@ def hermite_rule(order: int, *, convention: str = "probabilists") -> HermiteRule
 
 @lru_cache(maxsize=256)
 def _cached_rule(order: int, convention: str) -> HermiteRule:
-    rule = golub_welsch(order)
+    nodes, log_weights, weights = rule = np.empty((3, order))
+    golub_welsch(nodes, log_weights)
     if convention == "physicists":
-        rule[0] *= math.sqrt(0.5)
-        rule[1] += 0.5 * math.log(math.pi)
+        nodes *= math.sqrt(0.5)
+        log_weights += 0.5 * math.log(math.pi)
     with np.errstate(under="ignore"):
-        np.exp(rule[1], out=rule[2])
+        np.exp(log_weights, out=weights)
     # Views of a read-only array cannot be made writeable again.
     nodes, log_weights, weights = read_only(rule)
     return HermiteRule(nodes, weights, log_weights, convention)

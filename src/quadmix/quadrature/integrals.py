@@ -1,4 +1,4 @@
-"""Integrals over a mixing law: their values, their errors, and what is said when they miss."""
+"""This module combines integrals over a law's components, and warns of inaccurate ones."""
 
 import sys
 import warnings
@@ -34,7 +34,7 @@ class QuadratureWarning(RuntimeWarning):
 
 @dataclass(eq=False, slots=True)
 class Integrals:
-    """A batch of log integrals, and on request the posterior of the effects in each."""
+    """This is a batch of log integrals, and on request the posterior of the effects in each."""
 
     values: Floats
     errors: Floats
@@ -61,7 +61,7 @@ class Integrals:
         return self.modes, self.means, self.covariances
 
     def of_effects(self, component: MixingComponent) -> "Integrals":
-        """From the posterior of u to that of the effects."""
+        """Transform the posterior of u to that of the effects."""
         modes, means, covariances = self.posterior
         return replace(
             self,
@@ -83,9 +83,9 @@ def integrate(
     if options.order is None or options.tol is None:
         return result
 
-    # A fixed order with a tolerance is held against the automatic rule.
+    # A fixed order with a tolerance is checked against the automatic rule.
     reference = integrate(mixing, QuadratureOptions(None, True, options.tol / 10), over)
-    differ = result.values != reference.values  # both may be -inf
+    differ = result.values != reference.values  # Both may be -inf, whose difference is NaN.
     errors = reference.errors.copy()
     errors[differ] += abs(result.values[differ] - reference.values[differ])
     statuses = np.where(errors <= options.tol, Status.CONVERGED, Status.FIXED_ORDER)
@@ -101,8 +101,8 @@ def _mix(
     with np.errstate(invalid="ignore", under="ignore"):
         values = np.logaddexp.reduce(terms)
         shares = np.nan_to_num(np.exp(terms - values), nan=1.0)
-        errors = _in_order(np.where(shares > 0, shares * [part.errors for part in parts], 0))
-    # A component that holds no share of the result cannot spoil it, unless a peak was lost.
+        errors = _ordered_sum(np.where(shares > 0, shares * [part.errors for part in parts], 0))
+    # A component that holds no share of the result cannot spoil it, unless a mode was lost.
     statuses = np.max([part.statuses for part in parts], axis=0)
     if options.order is None:
         assert options.tol is not None
@@ -114,14 +114,14 @@ def _mix(
     present = shares[..., None] > 0
     means = np.where(present, np.array([part.means for part in parts]), 0.0)
     covariances = np.where(present[..., None], np.array([part.covariances for part in parts]), 0.0)
-    mean = _in_order(shares[..., None] * means)
+    mean = _ordered_sum(shares[..., None] * means)
     covariances += np.einsum("kni,knj->knij", means - mean, means - mean)
-    covariance = _in_order(shares[..., None, None] * covariances)
+    covariance = _ordered_sum(shares[..., None, None] * covariances)
     return Integrals(values, errors, statuses, None, mean, covariance)
 
 
-def _in_order(terms: Floats) -> Floats:
-    """The sum over the first axis. NumPy's own sum rounds differently for a batch of one."""
+def _ordered_sum(terms: Floats) -> Floats:
+    """Sum over the first axis. NumPy's own sum rounds differently for a batch of one."""
     total: Floats = reduce(np.add, terms)
     return total
 
@@ -140,7 +140,7 @@ def check_integrals(
     kind: str,
     labels: Callable[[], NDArray[Any]] | None = None,
 ) -> None:
-    """Warn of integrals that miss the tolerance, and refuse any that are not numbers."""
+    """Warn of integrals outside the tolerance, and refuse any that are not numbers."""
     expected = _FIXED_ORDER if options.tol is None else _CONVERGED
     if all_acceptable(integrals.values, integrals.statuses, expected):
         return
@@ -150,11 +150,11 @@ def check_integrals(
 
     for index in np.flatnonzero(~(integrals.values < np.inf)):
         raise ValueError(f"the arithmetic overflows in {name(index)}; rescale its largest values")
-    missed = np.flatnonzero(integrals.statuses > expected)
-    worst = missed[np.argmax(integrals.errors[missed])]
+    failed = np.flatnonzero(integrals.statuses > expected)
+    worst = failed[np.argmax(integrals.errors[failed])]
     goal = "may be wrong" if options.tol is None else f"may miss tol={options.tol:g}"
     warn(
-        f"{len(missed)} of {len(integrals.values)} {kind}s {goal}. The worst is {name(worst)}, "
+        f"{len(failed)} of {len(integrals.values)} {kind}s {goal}. The worst is {name(worst)}, "
         f"with an estimated error of {integrals.errors[worst]:.2g}: "
         f"{_EXPLANATIONS[Status(integrals.statuses[worst])]}. The result's status marks them all.",
         QuadratureWarning,

@@ -1,4 +1,4 @@
-"""Integrate the product of any factors over a mixing law."""
+"""This module integrates the product of any factors over a mixing law."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from .scipy_laws import as_mixing
 
 @dataclass(frozen=True, eq=False)
 class Marginal:
-    """Integrals over the effects: numbers for one integral, and arrays for a batch.
+    """This holds integrals over the effects: numbers for one integral, and arrays for a batch.
 
     Attributes
     ----------
@@ -45,12 +45,8 @@ class Marginal:
 
 
 def marginal_fields(integrals: Integrals, single: bool) -> tuple[Any, Any, Any, Any]:
-    fields: list[NDArray[Any]] = [
-        integrals.values,
-        integrals.errors,
-        integrals.converged,
-        integrals.status_names,
-    ]
+    """Give the fields of a Marginal, as numbers if there is a `single` integral."""
+    fields = integrals.values, integrals.errors, integrals.converged, integrals.status_names
     values, errors, converged, statuses = (field.item() if single else field for field in fields)
     return values, errors, converged, statuses
 

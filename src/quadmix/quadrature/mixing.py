@@ -1,4 +1,4 @@
-"""Laws for the random effects.
+"""This module has the laws for the random effects.
 
 The engine integrates over u, which is standard normal or discrete. Every law is a weighted list
 of components, each of which maps u to the effects.
@@ -18,12 +18,15 @@ from .._limits import MAX_EFFECTS
 from .covariance import covariance_matrix, lower_cholesky, upper_cholesky
 
 Quantile = Callable[[Floats], Floats]
-"""From probabilities of one tail to the values at which it begins."""
+"""This maps probabilities of one tail to the values at which that tail begins."""
 
 
 @dataclass(eq=False, slots=True)
 class MixingComponent:
-    """Effects ``mean + factor u``. A discrete u has its points as columns, and log masses."""
+    """A component gives the effects ``mean + cholesky u``.
+
+    If u is discrete, it has `points`, as columns, and their `log_masses`.
+    """
 
     log_weight: float
     mean: Floats
@@ -32,9 +35,9 @@ class MixingComponent:
     log_masses: Floats | None = None
 
     def effects(self, u: Floats) -> Floats:
-        """From (count, latent dimensions) to (count, effects)."""
+        """Map an array (count, dimensions of u) to one of shape (count, effects)."""
         effects = np.empty((len(u), len(self.mean)))
-        if self.cholesky.size == 1:  # NumPy is the faster for one effect
+        if self.cholesky.size == 1:  # NumPy is the faster for one effect.
             np.multiply(u, self.cholesky[0], out=effects)
             effects += self.mean
         else:
@@ -42,7 +45,7 @@ class MixingComponent:
         return effects
 
     def centre_size(self) -> float:
-        """How many SDs the effects' centre is from 0, which tells how coarsely they are rounded."""
+        """Give the mean's distance from 0 in SDs, which tells how coarsely effects are rounded."""
         sds = np.linalg.norm(self.cholesky, axis=1)
         return float((abs(self.mean[sds > 0]) / sds[sds > 0]).max(initial=0))
 
@@ -55,31 +58,31 @@ class QuantileComponent(MixingComponent):
         self.lower, self.upper = lower, upper
 
     def effects(self, u: Floats) -> Floats:
-        """NaN where the tail is too far out for the distribution to resolve."""
+        """Give NaN where the tail is too far out for the distribution to resolve."""
         # Quantiles are costly, and the scans of a batch share their points.
-        distinct, places = np.unique(u[:, 0], return_inverse=True)
+        distinct, indices = np.unique(u[:, 0], return_inverse=True)
         effects, tail = np.full(len(distinct), np.nan), ndtr(-abs(distinct))
         for quantile, side in ((self.lower, distinct <= 0), (self.upper, distinct > 0)):
             if (wanted := side & (tail >= 1e-300)).any():
                 effects[wanted] = quantile(tail[wanted])
         effects[np.isinf(effects)] = np.nan
-        return effects[places, None]
+        return effects[indices, None]
 
     @cached_property
-    def core(self) -> Floats:
-        """The ends of the central interval that would be one SD long if the law were normal."""
+    def central_interval(self) -> Floats:
+        """These are the ends of the central interval that for a normal law is one SD long."""
         return self.lower(ndtr(np.array([-0.5, 0.5])))
 
     def centre_size(self) -> float:
-        low, high = self.core
+        low, high = self.central_interval
         return float(min(abs(low), abs(high)) / (high - low)) if high > low else 0.0
 
 
 class Mixing(Immutable):
-    """A law for the effects."""
+    """This is the base class of the laws for the effects."""
 
     dim: int
-    by_quantiles = False  # whether some component is not linear in u
+    by_quantiles = False  # This says whether some component is not linear in u.
 
     def components(self, adaptive: bool) -> list[MixingComponent]:
         raise NotImplementedError
@@ -103,7 +106,7 @@ def _probabilities(given: ArrayLike, count: int, each: str) -> Floats:
 
 
 class Normal(Mixing):
-    """A normal law for the effects.
+    """This is a normal law for the effects.
 
     Parameters
     ----------
@@ -128,18 +131,18 @@ class Normal(Mixing):
         return f"Normal(mean={self.mean.tolist()}, cov={self.cov.tolist()})"
 
     def components(self, adaptive: bool) -> list[MixingComponent]:
-        # The plain rule has the nodes of tensor_grid. Null directions need no nodes.
-        factor = upper_cholesky(self.cov) if adaptive else lower_cholesky(self.cov)
-        if 0 in factor.diagonal().tolist():
-            factor = factor[:, factor.diagonal() != 0] if factor.any() else factor[:, :1]
-        return [MixingComponent(0.0, self.mean, factor)]
+        # The nonadaptive rule has the nodes of tensor_grid. Null directions need no nodes.
+        root = upper_cholesky(self.cov) if adaptive else lower_cholesky(self.cov)
+        if 0 in root.diagonal().tolist():
+            root = root[:, root.diagonal() != 0] if root.any() else root[:, :1]
+        return [MixingComponent(0.0, self.mean, root)]
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
         return self.mean + rng.standard_normal((count, self.dim)) @ lower_cholesky(self.cov).T
 
 
 class CholeskyNormal(Mixing):
-    """Effects with mean 0 whose upper factor is known, and need not be found again."""
+    """This is a normal law with mean 0 whose upper Cholesky root is already known."""
 
     cholesky: Floats
 
@@ -157,7 +160,7 @@ class CholeskyNormal(Mixing):
 
 
 class Discrete(Mixing):
-    """A law on finitely many points. Integrals over it are exact sums.
+    """This is a law on finitely many points. Integrals over it are exact sums.
 
     Parameters
     ----------
@@ -197,7 +200,7 @@ class Discrete(Mixing):
 
 
 class Mixture(Mixing):
-    """A finite mixture of laws of one dimension. Each one is integrated on its own grid."""
+    """This is a finite mixture of laws of one dimension. Each is integrated on its own grid."""
 
     laws: tuple[Mixing, ...]
     probabilities: Floats
@@ -228,7 +231,7 @@ class Mixture(Mixing):
 
 
 class NormalMixture(Mixture):
-    """A finite mixture of normal laws. Each one is integrated on its own grid.
+    """This is a finite mixture of normal laws. Each one is integrated on its own grid.
 
     Parameters
     ----------

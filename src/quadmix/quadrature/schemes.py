@@ -1,7 +1,7 @@
-"""From the options `order`, `adaptive` and `tol` to the engine's schemes."""
+"""This module turns the options `order`, `adaptive` and `tol` into the engine's schemes."""
 
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Literal
 
 import numpy as np
@@ -19,13 +19,18 @@ DEFAULT_TOLERANCE = 1e-6
 
 @dataclass(frozen=True)
 class QuadratureOptions:
-    """Checked options. `order` is None for "auto", and `tol` None if no error is wanted."""
+    """These are the checked options of an integration.
+
+    `order` is None for "auto", and `tol` is None if no error is wanted. `mode_tolerance`, in SDs,
+    replaces the one that suits the order. `tail_mass` is the most that a trapezoid rule may leave
+    at an end, whatever `tol` is.
+    """
 
     order: int | None
     adaptive: bool
     tol: float | None
-    mode_tolerance: float | None = None  # in SDs, in place of the one that suits the order
-    tail_mass: float = 1e-4  # the most mass that a trapezoid may leave at an edge, whatever `tol`
+    mode_tolerance: float | None = None
+    tail_mass: float = 1e-4
 
 
 _DEFAULTS = QuadratureOptions(None, True, DEFAULT_TOLERANCE)
@@ -68,40 +73,29 @@ def _automatic_rules() -> list[AxisRule]:
 def normal_scheme(
     options: QuadratureOptions, effects: int, exact_order: int | None = None
 ) -> engine.QuadratureScheme:
-    """`exact_order` is one at which the adaptive rule is known to be exact, if any is."""
+    """Give the scheme for a standard normal u.
+
+    `exact_order` is an order at which the adaptive rule is known to be exact, if there is one.
+    """
     order, tol = options.order, options.tol or np.inf
+    scheme = partial(engine.QuadratureScheme, tolerance=tol, tail_mass=options.tail_mass)
+    method = engine.Method.ADAPTIVE if options.adaptive else engine.Method.NONADAPTIVE
     if exact_order and options.adaptive and (order is None or exact_order > 1):
         _check_grid(exact_order, effects)
-        return engine.QuadratureScheme(
-            engine.Method.ADAPTIVE,
-            effects,
-            [_hermite_axis(exact_order)],
-            tolerance=tol,
-            mode_tolerance=1e-6,
-            exact=True,
-        )
+        rules = [_hermite_axis(exact_order)]
+        return scheme(method, effects, rules, mode_tolerance=1e-6, exact=True)
     if order is None:
         if effects > MAX_AUTOMATIC_EFFECTS:
             raise ValueError(
                 f"order='auto' has a limit of {MAX_AUTOMATIC_EFFECTS} effects, and there are "
                 f"{effects}; give a low integer order, such as 1 or 3"
             )
-        return engine.QuadratureScheme(
-            engine.Method.AUTOMATIC,
-            effects,
-            _automatic_rules(),
-            tolerance=tol,
-            mode_tolerance=1e-3,
-            tail_mass=options.tail_mass,
-        )
+        return scheme(engine.Method.AUTOMATIC, effects, _automatic_rules(), mode_tolerance=1e-3)
     _check_grid(order, effects)
-    method = engine.Method.ADAPTIVE if options.adaptive else engine.Method.NONADAPTIVE
     # An error in the mode enters the value multiplied by about the rule's own error.
     mode_tolerance = 1e-10 if order < 5 else 1e-8 if order < 11 else 1e-6
     mode_tolerance = options.mode_tolerance or mode_tolerance
-    return engine.QuadratureScheme(
-        method, effects, [_hermite_axis(order)], tolerance=tol, mode_tolerance=mode_tolerance
-    )
+    return scheme(method, effects, [_hermite_axis(order)], mode_tolerance=mode_tolerance)
 
 
 def _check_grid(order: int, effects: int) -> None:
@@ -116,6 +110,7 @@ def _check_grid(order: int, effects: int) -> None:
 def scheme_for(
     component: MixingComponent, options: QuadratureOptions, exact_order: int | None = None
 ) -> engine.QuadratureScheme:
+    """Give the scheme for one component of a mixing law, which may be discrete."""
     effects = component.cholesky.shape[1]
     if component.points is None or component.log_masses is None:
         return normal_scheme(options, effects, exact_order)
@@ -123,12 +118,7 @@ def scheme_for(
         raise ValueError(
             "a Discrete mixing law is summed exactly and has no order; leave order out"
         )
-    points = [_padded(component.points, component.log_masses)]
+    points, tol = [_padded(component.points, component.log_masses)], options.tol or np.inf
     return engine.QuadratureScheme(
-        engine.Method.DISCRETE,
-        effects,
-        points,
-        tolerance=options.tol or np.inf,
-        mode_tolerance=0.0,
-        exact=True,
+        engine.Method.DISCRETE, effects, points, tolerance=tol, mode_tolerance=0.0, exact=True
     )

@@ -1,6 +1,7 @@
-"""SciPy's distributions as mixing laws: the frozen ones, and the classes of SciPy 1.15 onwards.
+"""This module adapts SciPy's distributions as mixing laws.
 
-They are recognised by their methods, because importing scipy.stats is slow.
+They may be frozen ones, or the classes of SciPy 1.15 onwards. They are recognised by their
+methods, because importing scipy.stats is slow.
 """
 
 from functools import partial
@@ -15,42 +16,32 @@ from .mixing import Discrete, Mixing, MixingComponent, Mixture, Normal, Quantile
 MAX_SUPPORT = 2**20
 
 
-class Frozen(Mixing):
-    """A frozen continuous distribution, such as ``stats.t(4)``."""
+class ContinuousLaw(Mixing):
+    """This is a continuous distribution, which is integrated through its quantile functions.
+
+    It may be frozen, such as ``stats.t(4)``, or of the newer kind, such as ``stats.Logistic()``.
+    """
 
     by_quantiles = True
     distribution: Any
-
-    def __init__(self, distribution: Any) -> None:
-        self._set(distribution=distribution, dim=1)
-
-    def components(self, adaptive: bool) -> list[MixingComponent]:
-        return [QuantileComponent(self.distribution.ppf, self.distribution.isf)]
-
-    def sample(self, count: int, rng: np.random.Generator) -> Floats:
-        return np.asarray(self.distribution.rvs((count, 1), random_state=rng))
-
-
-class RandomVariable(Mixing):
-    """A continuous distribution of the newer kind, such as ``2 * stats.Logistic()``."""
-
-    by_quantiles = True
-    distribution: Any
+    _frozen: bool
     _tails: tuple[Quantile, Quantile]
 
-    def __init__(self, distribution: Any) -> None:
-        tails = _for_tails(distribution.icdf), _for_tails(distribution.iccdf)
-        self._set(distribution=distribution, dim=1, _tails=tails)
+    def __init__(self, law: Any, frozen: bool) -> None:
+        tails = (law.ppf, law.isf) if frozen else (_for_tails(law.icdf), _for_tails(law.iccdf))
+        self._set(distribution=law, dim=1, _frozen=frozen, _tails=tails)
 
     def components(self, adaptive: bool) -> list[MixingComponent]:
         return [QuantileComponent(*self._tails)]
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
+        if self._frozen:
+            return np.asarray(self.distribution.rvs((count, 1), random_state=rng))
         return np.asarray(self.distribution.sample((count, 1), rng=rng))
 
 
 def _for_tails(quantile: Any) -> Quantile:
-    """A quantile function that works for tiny probabilities.
+    """Give a quantile function that works for tiny probabilities.
 
     Where a law has a formula for one tail only, SciPy 1.17 raises far out in the other. The
     complement of that formula then serves, as it does for a frozen distribution.
@@ -64,7 +55,7 @@ def _for_tails(quantile: Any) -> Quantile:
 
 
 class FiniteSupport(Discrete):
-    """A discrete distribution. Its masses stay in logs, as those in its tails may underflow."""
+    """This is a discrete distribution. Its masses stay in logs, since the tails may underflow."""
 
     _log_masses: Floats
 
@@ -92,6 +83,7 @@ class FiniteSupport(Discrete):
 
 
 def as_mixing(mixing: Any) -> Mixing:
+    """Give the mixing law for what a user passed as one."""
     if isinstance(mixing, Mixing):
         return mixing
     family = getattr(mixing, "dist", None)
@@ -108,7 +100,7 @@ def as_mixing(mixing: Any) -> Mixing:
             f"mixing must be one distribution with valid parameters, but its median is {median}"
         )
     if frozen:
-        return Frozen(mixing) if hasattr(family, "pdf") else FiniteSupport(mixing)
+        return ContinuousLaw(mixing, frozen) if hasattr(family, "pdf") else FiniteSupport(mixing)
 
     from scipy import stats  # The caller has loaded it, in a version that has these classes.
 
@@ -120,4 +112,4 @@ def as_mixing(mixing: Any) -> Mixing:
     # SciPy does not export this class, and the continuous distributions have a pmf too.
     if any(kind.__name__ == "DiscreteDistribution" for kind in type(mixing).__mro__):
         return FiniteSupport(mixing)
-    return RandomVariable(mixing)
+    return ContinuousLaw(mixing, frozen)

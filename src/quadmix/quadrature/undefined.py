@@ -1,6 +1,6 @@
-"""NaN and +inf from a factor: an error where there is mass, and a zero where there is none.
+"""NaN or +inf from a factor is an error where there is mass, and counts as zero elsewhere.
 
-Searches and grids reach far into the tails, where the arithmetic of a sound factor can overflow.
+Searches and grids reach far into the tails, where the arithmetic of a correct factor can overflow.
 Such a value is forgiven if it is far out in the prior, and the integrand has died out before it.
 """
 
@@ -13,13 +13,15 @@ from .._checks import Booleans, Floats, Integers
 from .factors import Integrand, Terms, require_defined, total_of
 from .mixing import MixingComponent, QuantileComponent
 
-_PRIOR_TAIL = 1e-6  # the prior's mass beyond the radius within which nothing is forgiven
-_FAR_OUT = 20  # in widths of its core, where that radius ends if the prior has heavy tails
+# Nothing is forgiven within the radius that holds all but this much of the prior's mass.
+_PRIOR_TAIL = 1e-6
+# If the prior has heavy tails, that radius ends at this many widths of its central interval.
+_FAR_OUT = 20
 _BISECTIONS = 50
 
 
 class GuardedIntegrand:
-    """The log product of the factors as a function of u, with -inf where it is not defined.
+    """This is the log product of the factors as a function of u, with -inf where it is undefined.
 
     `overflowed` marks the integrals in which that happened. Their values stand only if
     `require_negligible` accepts them.
@@ -33,7 +35,7 @@ class GuardedIntegrand:
         return self.evaluate(u, owners)[0]
 
     def evaluate(self, u: Floats, owners: Integers) -> tuple[Floats, Integers]:
-        """The values, and the indices of the points at which they were not defined."""
+        """Give the values, and the indices of the points at which they were not defined."""
         effects = self.component.effects(u)
         if isinstance(self.component, QuantileComponent) and np.isnan(effects).any():
             values, known = np.full(len(u), -np.inf), np.flatnonzero(~np.isnan(effects))
@@ -57,11 +59,11 @@ class GuardedIntegrand:
         return np.where(values < np.inf, values, -np.inf), undefined
 
     def _within_prior(self, u: Floats, effects: Floats) -> Booleans:
-        if self.component.points is not None:  # every point of a discrete law has mass
+        if self.component.points is not None:  # Every point of a discrete law has mass.
             return np.ones(len(u), dtype=bool)
         within: Booleans = (u**2).sum(axis=1) < chdtri(u.shape[1], _PRIOR_TAIL)
         if isinstance(self.component, QuantileComponent):
-            low, high = self.component.core
+            low, high = self.component.central_interval
             within &= abs(effects[:, 0] - low) < _FAR_OUT * (high - low)
         return within
 
@@ -70,9 +72,9 @@ class GuardedIntegrand:
         repeat: Callable[[Integrand, int], object],
         modes: Floats,
         scales: Floats,
-        floors: Floats,
+        log_limits: Floats,
     ) -> None:
-        """Raise unless each marked integrand is below its log floor where it stops being defined.
+        """Raise unless each marked integrand is below its log limit where it stops being defined.
 
         `repeat(integrand, count)` integrates again, which visits the same points. The modes and
         scales are known by now, so the point nearest to each posterior can be picked out.
@@ -92,22 +94,24 @@ class GuardedIntegrand:
             return values
 
         repeat(note_nearest, len(rows))
-        heights = self._close_in(inside, outside, rows)
-        if (refused := ~(heights < floors[rows])).any():
+        log_densities = self._bisect(inside, outside, rows)
+        if (refused := ~(log_densities < log_limits[rows])).any():
             effects, owners = self.component.effects(outside[refused]), rows[refused]
             require_defined(self.terms(effects, owners), effects, owners)
 
-    def _close_in(self, inside: Floats, outside: Floats, rows: Integers) -> Floats:
+    def _bisect(self, inside: Floats, outside: Floats, rows: Integers) -> Floats:
         """Bisect, in place, to the edge between each pair of points.
 
         Return the log of the integrand times the prior's density on its defined side.
         """
-        heights = np.full(len(rows), np.inf)
+        log_densities = np.full(len(rows), np.inf)
         for _ in range(_BISECTIONS):
             middle = 0.5 * (inside + outside)
             values, undefined = self.evaluate(middle, rows)
             defined = np.ones(len(rows), dtype=bool)
             defined[undefined] = False
             inside[defined], outside[undefined] = middle[defined], middle[undefined]
-            heights[defined] = (values - 0.5 * (middle**2 + np.log(2 * np.pi)).sum(axis=1))[defined]
-        return heights
+            log_densities[defined] = (values - 0.5 * (middle**2 + np.log(2 * np.pi)).sum(axis=1))[
+                defined
+            ]
+        return log_densities
