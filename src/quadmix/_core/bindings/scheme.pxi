@@ -21,10 +21,10 @@ cdef class QuadratureScheme:
         for k in range(len(rules)):
             nodes, log_weights = array_of(rules[k].nodes), doubles_of(rules[k].log_weights)
             self.axes[k] = Axis(rules[k].size, <double*>nodes.data, log_weights)
-        self.settings = Settings(
-            method=method, q=effects, exact=exact, tolerance=tolerance,
-            mode_tolerance=mode_tolerance, digits=-log10(smaller(tolerance, 1e-3)),
-            tail_mass=tail_mass, rules=&self.axes[0], list_stride=nodes.width,
-        )
+        settings = &self.settings
+        settings.method, settings.q, settings.exact = method, effects, exact
+        settings.tolerance, settings.mode_tolerance = tolerance, mode_tolerance
+        settings.digits, settings.tail_mass = -log10(smaller(tolerance, 1e-3)), tail_mass
+        settings.rules, settings.list_stride = self.axes, nodes.width
         per_axis = 20 if method == AUTOMATIC else self.axes[0].count
         self.typical_nodes = power(per_axis, 1 if method == DISCRETE else effects)
