@@ -22,7 +22,6 @@ register("gaussian_identity", run_gaussian)
 
 from .families.hazard cimport run_hazard
 register("hazard_log", run_hazard)
-register("weibull_log", run_hazard)
 
 from .families.negative_binomial cimport run_negative_binomial
 register("negative_binomial_log", run_negative_binomial)
