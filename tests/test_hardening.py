@@ -137,7 +137,11 @@ def test_extreme_values_give_a_right_answer_or_a_clear_error(seed):
     np.testing.assert_allclose(plain.per_cluster, densities, rtol=1e-9, atol=1e-9)
 
     name = rng.choice(["eta", "z", "cov", *(["dispersion"] * ("dispersion" in data))])
-    data[name] = data[name] * 10.0 ** rng.choice([-300, -30, 3, 8, 30, 150, 300])
+    factor = 10.0 ** rng.choice([-300, -30, 3, 8, 30, 150, 300])
+    if isinstance(data[name], dict):
+        data[name][rng.choice(list(data[name]))] *= factor
+    else:
+        data[name] = data[name] * factor
     if name in ("z", "cov"):  # in two dimensions such walls take the largest grid allowed
         data |= {"z": data["z"][:, :1], "cov": data["cov"][:1, :1]}
     with warnings.catch_warnings(record=True) as caught:
