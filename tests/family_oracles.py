@@ -169,3 +169,17 @@ class ZeroInflatedNegativeBinomial(
     ZeroInflation, NegativeBinomial, name="zero_inflated_negative_binomial"
 ):
     pass
+
+
+class NegativeBinomial1(NegativeBinomial, name="negative_binomial_1"):
+    limit = "poisson", "phi"
+
+    def log_density(self, y, eta):
+        phi = self.dispersion
+        size = np.exp(np.clip(eta, -600, 600)) / phi
+        constant = -special.betaln(y + 1, size) - np.log(y + size)
+        return constant + y * np.log(phi) - (y + size) * np.log1p(phi)
+
+    def draw(self, rng, eta):
+        phi = self.dispersion
+        return rng.negative_binomial(moderate_mean(eta) / phi, 1 / (1 + phi))

@@ -59,6 +59,18 @@ class NegativeBinomial(Counts):
         return rng.gamma(values["theta"], mean / values["theta"])
 
 
+class NegativeBinomial1(Counts):
+    """This negative binomial count has the variance mean (1 + phi)."""
+
+    name = "negative_binomial_1"
+    aliases = ("nbinom1", "nb1")
+    parameters = (FamilyParameter("phi", limit=1e-12),)
+    limiting_families = ("poisson",)
+
+    def sample_rate(self, mean: Floats, values: Values, rng: np.random.Generator) -> Any:
+        return rng.gamma(mean / values["phi"], values["phi"])
+
+
 class ZeroInflated(Counts):
     """A zero-inflated count is 0 with the probability expit(zero), and otherwise from its base."""
 

@@ -26,6 +26,9 @@ register("hazard_log", run_hazard)
 from .families.negative_binomial cimport run_negative_binomial
 register("negative_binomial_log", run_negative_binomial)
 
+from .families.negative_binomial_1 cimport run_negative_binomial_1
+register("negative_binomial_1_log", run_negative_binomial_1)
+
 from .families.ordinal cimport run_ordinal_logit, run_ordinal_probit
 register("ordinal_logit", run_ordinal_logit)
 register("ordinal_probit", run_ordinal_probit)
