@@ -183,3 +183,17 @@ class NegativeBinomial1(NegativeBinomial, name="negative_binomial_1"):
     def draw(self, rng, eta):
         phi = self.dispersion
         return rng.negative_binomial(moderate_mean(eta) / phi, 1 / (1 + phi))
+
+
+class StudentT(FamilyOracle, name="student_t"):
+    links, continuous, limit = ("identity",), True, ("gaussian", "nu")
+
+    @staticmethod
+    def random_options(rng, rows):
+        return {"dispersion": {"sigma": log_uniform(rng, -1, 1), "nu": log_uniform(rng, 1, 3)}}
+
+    def log_density(self, y, eta):
+        return stats.t.logpdf(y, self.dispersion["nu"], eta, self.dispersion["sigma"])
+
+    def draw(self, rng, eta):
+        return eta + self.dispersion["sigma"] * rng.standard_t(self.dispersion["nu"], len(eta))

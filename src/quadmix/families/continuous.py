@@ -45,6 +45,22 @@ def _log_sd_ratios(weights: Floats) -> Floats:
     return -0.5 * np.log(np.where(weights > 0, weights, 1.0))
 
 
+class StudentT(Family):
+    """A Student t response is eta plus sigma times a t variable with nu degrees of freedom."""
+
+    name = "student_t"
+    aliases = ("t", "student", "tfamily")
+    links = ("identity",)
+    parameters = (FamilyParameter("sigma", degenerate_at=0.0), FamilyParameter("nu", limit=1e12))
+    limiting_families = ("gaussian",)
+
+    def start_parameters(self, residual_variance: float) -> tuple[float, ...]:
+        return (0.6 * residual_variance) ** 0.5, 5.0  # The variance is sigma^2 nu / (nu - 2).
+
+    def sample(self, eta: Floats, trials: Any, values: Values, rng: np.random.Generator) -> Any:
+        return eta + values["sigma"] * rng.standard_t(values["nu"], np.shape(eta))
+
+
 class Gamma(Family):
     """A gamma response has the variance mean^2 / shape."""
 

@@ -36,6 +36,9 @@ register("ordinal_probit", run_ordinal_probit)
 from .families.poisson cimport run_poisson
 register("poisson_log", run_poisson)
 
+from .families.student_t cimport run_student_t
+register("student_t_identity", run_student_t)
+
 from .families.zero_inflated cimport run_zi_negative_binomial, run_zi_poisson
 register("zero_inflated_poisson_log", run_zi_poisson)
 register("zero_inflated_negative_binomial_log", run_zi_negative_binomial)
