@@ -225,3 +225,26 @@ def test_order_study():
     assert str(study).splitlines()[-1].split()[:2] == ["auto", "-625.3975157"]
     with pytest.raises(ValueError, match="ascending"):
         qm.order_study(**at_optimum(case), orders=[5, 3])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_outlying_rows_make_narrow_modes_that_are_all_counted(seed):
+    rng, clusters, rows = np.random.default_rng(seed), 25, 5
+    sigma, nu = rng.uniform(0.03, 0.1), np.exp(rng.uniform(0, 3))
+    level, other = rng.normal(size=(2, clusters, 1))
+    y = np.where(rng.random((clusters, rows)) < 0.5, level, other)
+    y += sigma * rng.standard_t(nu, y.shape)
+    found = qm.marginal_loglik(
+        y.ravel(),
+        np.zeros(y.size),
+        None,
+        np.arange(clusters).repeat(rows),
+        1.0,
+        family="student_t",
+        dispersion={"sigma": sigma, "nu": nu},
+    )
+    u, step = np.linspace(-7, 7, 4001, retstep=True)
+    terms = stats.t.logpdf(y[..., None], nu, u, sigma).sum(axis=1) + stats.norm.logpdf(u)
+    assert found.converged.all()
+    expected = special.logsumexp(terms, axis=1) + np.log(step)
+    np.testing.assert_allclose(found.per_cluster, expected, rtol=0, atol=1e-6)
