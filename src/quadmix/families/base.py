@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -92,7 +93,7 @@ class Family:
         if "name" in vars(cls):
             FAMILIES[cls.name] = cls
 
-    @property
+    @cached_property
     def kernel(self) -> str:
         return f"{self.name}_{self.link}"
 

@@ -15,12 +15,9 @@ class EventTimes(Family):
     """A row of such a family adds y * eta - exposure * exp(eta), where eta is the log hazard."""
 
     links = ("log",)
+    kernel = "hazard_log"
     has_event_times = True
     typical_effect_sd = 0.7
-
-    @property
-    def kernel(self) -> str:
-        return "hazard_log"
 
     def checked(self, y: Floats, trials: Floats | None) -> Floats:
         require((y == 0) | (y == 1), "y", y, "it must be 1 for an event and 0 for none")

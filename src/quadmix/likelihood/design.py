@@ -152,4 +152,4 @@ def _lay_out(
 def _are_equal(values: Any, identity: Hashable, other: Any, other_identity: Hashable) -> bool:
     if identity is not None:
         return identity == other_identity
-    return bool(values[-1] == other[-1]) and np.array_equal(values, other)
+    return bool(values[-1] == other[-1]) and not np.count_nonzero(values != other)

@@ -24,7 +24,7 @@ class Survival(PredictionTarget):
 
     def _integrated(self, known: KnownParameters, linear: LinearRows) -> Floats:
         def build(linear: LinearRows, offsets: Integers) -> RowBlock:
-            return known.block(self.name, linear, 0.0, offsets)
+            return known.block(self.name, linear, None, offsets)
 
         return np.minimum(self._expect(known, linear, build), 1.0)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,7 @@ from scipy.special import roots_legendre
 from .._checks import Floats, Integers
 from ..data.rows import MEAN, OutcomeData
 
-
-@lru_cache(maxsize=32)
-def _legendre(count: int) -> tuple[Floats, Floats]:
-    """Return the matrices that take a panel's start and width to its nodes, and to its weights."""
-    nodes, weights = roots_legendre(count)
-    return np.array([np.ones(count), (nodes + 1) / 2]), np.array([np.zeros(count), weights / 2])
+_legendre = lru_cache(maxsize=32)(roots_legendre)
 
 
 def panels(
@@ -59,19 +54,25 @@ class TimeRule:
         power = self.power if shape is None else math.ceil((2 + finer) * shape) / shape
         return replace(self, nodes=self.nodes * (1 + finer), power=min(power, 40.0))
 
+    @cached_property
+    def _panel(self) -> tuple[Floats, Floats]:
+        """The two matrices that take a panel's start and width to its nodes, and to its weights."""
+        (nodes, weights), ones = _legendre(self.nodes), np.ones(self.nodes)
+        return np.array([ones, (nodes + 1) / 2]), np.array([0 * ones, self.power * weights / 2])
+
     def points(
         self, start: Floats, end: Floats, own_breaks: Floats | None
     ) -> tuple[Integers, Floats, Floats]:
         """Return each node's interval, time and weight, for the intervals from start to end."""
         owners, start, end = panels(start, end, self.breaks, own_breaks)
-        to_nodes, to_weights = _legendre(self.nodes)
         edges = np.array([start, end]) ** (1 / self.power)
-        edges[1] -= edges[0]
+        widths = edges[1]
+        widths -= edges[0]
+        to_nodes, to_weights = self._panel
         # An empty interval keeps rows of weight 0, whose times must still be valid.
         roots = np.maximum(edges.T.dot(to_nodes).ravel(), 1e-290 ** (1 / self.power))
         slopes = roots ** (self.power - 1)
-        weights = edges.T.dot(to_weights).ravel() * slopes
-        return owners.repeat(self.nodes), roots * slopes, self.power * weights
+        return owners.repeat(self.nodes), roots * slopes, edges.T.dot(to_weights).ravel() * slopes
 
     def baseline_names(self) -> tuple[str, ...]:
         return tuple(f"baseline[{k}]" for k in range(1, len(self.knots) + 3)) if self.knots else ()
@@ -98,7 +99,7 @@ def over_time(subjects: OutcomeData, rule: TimeRule | None) -> tuple[OutcomeData
     else:
         owners, times, exposure = rule.points(start, end, subjects.breaks)
     y = np.zeros(len(owners))
-    if subjects.y is not None and subjects.y.any():
+    if subjects.y is not None and np.count_nonzero(subjects.y):
         events = np.flatnonzero(subjects.y)
         owners, times = np.concatenate([owners, events]), np.concatenate([times, end[events]])
         y, exposure = np.r_[y, np.ones(len(events))], np.r_[exposure, np.zeros(len(events))]

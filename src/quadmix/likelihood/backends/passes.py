@@ -28,11 +28,12 @@ def row_block(
 ) -> RowBlock:
     """Return a padded block, whose design is still to be filled. `rows` and `columns` are offsets.
 
-    The last three arguments have a value for each row or one for all, and two of them may be None.
+    The last three arguments have a value for each row or one for all. A y of None is 0.
     """
     first = 1 + (denominators is not None) + (weights is not None)
     table = np.zeros((first + columns[-1], rows.item(-1) + PADDING))
-    table[0, :-PADDING] = y
+    if y is not None:
+        table[0, :-PADDING] = y
     if denominators is not None:
         table[1, :-PADDING], denominators = denominators, table[1]
     if weights is not None:
