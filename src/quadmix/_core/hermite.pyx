@@ -61,10 +61,10 @@ cdef void polish(
         nodes[i] = x + step
 
 
-def golub_welsch(double[::1] nodes, double[::1] log_weights):
-    """Fill in the ascending nodes and their log weights. The order is the arrays' length."""
-    cdef int order = nodes.shape[0]
+def golub_welsch(double[:, ::1] rule):
+    """Fill the first row with the ascending nodes, and the second with their log weights."""
+    cdef int order = rule.shape[1]
     cdef double[::1] roots = np.empty(order + 1)
     cdef const double[::1] squares = squared_nodes(order)
     with nogil:
-        polish(order, squares, &nodes[0], &log_weights[0], &roots[0])
+        polish(order, squares, &rule[0, 0], &rule[1, 0], &roots[0])

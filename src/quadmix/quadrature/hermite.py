@@ -63,8 +63,8 @@ def hermite_rule(order: int, *, convention: str = "probabilists") -> HermiteRule
 
 @lru_cache(maxsize=256)
 def _cached_rule(order: int, convention: str) -> HermiteRule:
-    nodes, log_weights, weights = rule = np.empty((3, order))
-    golub_welsch(nodes, log_weights)
+    golub_welsch(rule := np.empty((3, order)))
+    nodes, log_weights, weights = rule[0], rule[1], rule[2]
     if convention == "physicists":
         nodes *= math.sqrt(0.5)
         log_weights += 0.5 * math.log(math.pi)
