@@ -243,6 +243,8 @@ def mutate(document, rng):
     parent, key = places[rng.integers(len(places))]
     values = [None, -1, 0, 1, 3, 10**9, 0.5, 1e308, True, "", "year", [], {}, [[]], [7] * 3]
     values += ["nan", {"$float": "nan"}, {"$array": [[2], [1, 2]]}]
+    if key == "unconstrained":  # An SD of 1e9 is a valid model, which takes the largest grid.
+        values[values.index(10**9)] = 30
     if rng.random() < 0.2:
         del parent[key]
     else:
