@@ -14,12 +14,18 @@ from ._checks import Floats, Immutable, generator, one_of, whole_number
 from .data.rows import MEAN
 from .estimation.comparison import Comparison, likelihood_ratio_test, require_comparable
 from .estimation.driver import ConvergenceWarning, estimate, warn_if_failed
-from .estimation.inference import Intervals, confidence_intervals, table_columns, tail_of
+from .estimation.inference import (
+    Intervals,
+    SubmodelFit,
+    confidence_intervals,
+    submodel_fit,
+    table_columns,
+    tail_of,
+)
 from .estimation.problem import FitProblem
 from .estimation.profiles import HigherPoint
 from .estimation.result import FitResult
 from .estimation.sensitivity import Sensitivity, settings_to_try
-from .estimation.submodel_fits import SubmodelFit, submodel_fit
 from .estimation.summaries import Summary, summarise
 from .likelihood.evaluation import posterior_at
 from .likelihood.prepared import PreparedModel
