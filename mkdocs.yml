@@ -27,6 +27,7 @@ plugins:
         python:
           paths: [src]
           options:
+            allow_inspection: false  # Importing an engine that the processor lacks would end the build.
             docstring_style: numpy
             docstring_options: { warn_missing_types: false }
             show_root_heading: true

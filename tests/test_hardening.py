@@ -142,7 +142,7 @@ def test_extreme_values_give_a_right_answer_or_a_clear_error(seed):
         data[name][rng.choice(list(data[name]))] *= factor
     else:
         data[name] = data[name] * factor
-    if name in ("z", "cov"):  # in two dimensions such walls take the largest grid allowed
+    if name in ("z", "cov"):  # in two dimensions such steep edges take the largest grid allowed
         data |= {"z": data["z"][:, :1], "cov": data["cov"][:1, :1]}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

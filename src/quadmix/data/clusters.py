@@ -53,7 +53,7 @@ class Grouping(NamedTuple):
     offsets: Integers | None = None
 
     @property
-    def firsts(self) -> Integers:
+    def first_members(self) -> Integers:
         """The first of the finest clusters in each cluster."""
         return np.arange(len(self.labels)) if self.offsets is None else self.offsets[:-1]
 

@@ -74,7 +74,7 @@ def grouped_rows(model: PreparedModel) -> list[GroupedRows]:
     by_row = {name: _row_hashes(rows[name], own) for name, own in spec.outcomes.items()}
     for grouping, effects in zip(model.groupings, spec.effects_by_grouping, strict=True):
         offsets = {name: grouping.from_finest(model.row_offsets(name)) for name in rows}
-        hashes = _scramble(model.finest_weights[grouping.firsts].view(np.uint64))
+        hashes = _scramble(model.finest_weights[grouping.first_members].view(np.uint64))
         for name in sorted(rows):
             totals = np.concatenate([np.zeros(1, np.uint64), by_row[name].cumsum()])
             hashes = _scramble(hashes + np.diff(totals[offsets[name]]))

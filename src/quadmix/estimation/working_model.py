@@ -90,7 +90,7 @@ def cluster_sums(
     finer, firsts = finest, np.arange(len(level.weights))
     for effects, grouping in zip(coarser[::-1], part.groupings[-2::-1], strict=True):
         sums, totals = level.integrated(finer)
-        edges = np.searchsorted(firsts, grouping.firsts)
+        edges = np.searchsorted(firsts, grouping.first_members)
         sums = np.add.reduceat(sums, edges, axis=2)
         level = _GroupingSums(sums, totals, level.weights[edges], components)
         profiles[:0], finer, firsts = level.profiles(effects), effects, firsts[edges]

@@ -133,7 +133,7 @@ class ClusterBatch:
         u = rng.standard_normal(shape)
         for k, grouping in enumerate(self.groupings[:-1]):
             effects = self.spec.effects_by_grouping[k]
-            u[:, :, effects] = u[:, :, effects][:, grouping.to_finest(grouping.firsts)]
+            u[:, :, effects] = u[:, :, effects][:, grouping.to_finest(grouping.first_members)]
         return u
 
 
