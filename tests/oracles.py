@@ -121,9 +121,12 @@ def uniform_grid(conditional, slopes):
         if not np.any(short):
             logs += np.log(steps).sum()
             # Halving the step at least squares the error, so this much agreement is plenty.
-            coarse = logs.reshape([len(axis) for axis in axes])[(slice(None, None, 2),) * effects]
-            move = special.logsumexp(coarse) + effects * np.log(2) - special.logsumexp(logs)
-            if abs(move) < (1e-10, 1e-6, 1e-4)[effects - 1]:
+            # One coarse grid may agree by chance, so each shifted copy of it must agree too.
+            table = logs.reshape([len(axis) for axis in axes])
+            halves = itertools.product([slice(0, None, 2), slice(1, None, 2)], repeat=effects)
+            coarse = np.array([special.logsumexp(table[half]) for half in halves])
+            move = abs(coarse + effects * np.log(2) - special.logsumexp(logs)).max()
+            if move < (1e-10, 1e-6, 1e-4)[effects - 1]:
                 return points, logs
             steps /= 2 if effects == 1 else 1.5
         low, high = low - short[0] * (high - low) / 2, high + short[1] * (high - low) / 2
