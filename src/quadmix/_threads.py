@@ -1,13 +1,17 @@
 """This module keeps one pool of threads for the whole process."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from collections import deque
+from typing import TypeVar
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
 from ._checks import whole_number
 from ._cores import usable_cores
 
+Part = TypeVar("Part")
+Result = TypeVar("Result")
 _CORES = usable_cores()
 
 
@@ -47,3 +51,19 @@ def share(work: Callable[[bool], None], stop: Callable[[], None], threads: int) 
         stop()
         wait([helper for helper in helpers if not helper.cancel()])
         raise
+
+
+def in_parts(function: Callable[[Part], Result], parts: Sequence[Part], threads: int) -> list[Result]:
+    """Return the function's value on each part, which up to this many threads take in turn."""
+    waiting, results = deque(range(len(parts))), {}
+
+    def work(_: bool) -> None:
+        while True:
+            try:
+                index = waiting.popleft()
+            except IndexError:
+                return
+            results[index] = function(parts[index])
+
+    share(work, waiting.clear, min(threads, len(parts)))
+    return [results[index] for index in range(len(parts))]

@@ -33,6 +33,10 @@ from .math.simd cimport (
 from .math.stirling cimport stirling_error
 include "math/gemm.pxi"
 
+# Layer: gaussian
+include "gaussian/reflections.pxi"
+include "gaussian/whitening.pxi"
+
 # Layer: rules
 from .rules.tile cimport LINE_NODES, TILE_LINES, TILE_NODES, Cell, LinearTerm, Tile
 include "rules/newton.pxi"
@@ -77,6 +81,7 @@ from .bindings.buffers cimport Array, array_of, doubles_of, row_of
 include "bindings/scheme.pxi"
 include "bindings/integral_batch.pxi"
 include "bindings/cluster_integration.pxi"
+include "bindings/gaussian_rows.pxi"
 include "bindings/special_functions.pxi"
 globals().update(
     MAX_EFFECTS=MAX_EFFECTS, MAX_GRID_NODES=MAX_GRID_NODES, MAX_AUTOMATIC_ORDER=MAX_AUTOMATIC_ORDER

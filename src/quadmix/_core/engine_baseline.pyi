@@ -81,6 +81,7 @@ class IntegralBatch:
 
 class ClusteredRows:
     quadratic: bool
+    quadratic_blocks: list[int]
     log_concave: bool
     def __init__(self, blocks: Sequence[RowBlock], queries: RowBlock | None = ...) -> None: ...
 
@@ -120,4 +121,31 @@ class ClusterIntegration:
     def run(self, interruptible: bool) -> None: ...
     def stop(self) -> None: ...
 
+def shorten_rows(
+    design: _Floats,  # (columns, rows)
+    response: _Floats | None,  # This is one more column.
+    multipliers: _Floats | None,
+    offsets: _Integers,
+    leading: _Floats,  # (rows kept, columns, clusters)
+    others: _Floats | None,  # (columns - rows kept, rows)
+    other_offsets: _Integers | None,
+) -> None: ...
+def whiten_rows(
+    slopes: _Floats,  # (rows, effects, clusters)
+    table: _Floats,  # (rows, columns, clusters)
+    log_roots: _Floats,
+) -> None: ...
+def sum_pair_information(
+    table: _Floats,  # (rows, columns, clusters)
+    scores: _Floats,  # (residuals, columns, clusters)
+    priors: _Floats,  # (columns,)
+    weights: _Floats,  # (clusters,)
+    pairs: _Integers,  # (pairs, 2)
+    information: _Floats,  # (pairs, pairs), for the upper triangle
+) -> None: ...
+def turn_roots(
+    slopes: _Floats,  # (clusters, rows, effects)
+    roots: _Floats,  # (clusters, effects, effects)
+    ranks: _Integers,
+) -> None: ...
 def special_functions(x: float) -> dict[str, float]: ...

@@ -38,6 +38,7 @@ class RowBlock(NamedTuple):
     design: NDArray[np.float64]  # This has the shape (design columns, padded rows).
     column_offsets: tuple[int, ...]  # Each of the three predictors starts here; then the end.
     row_offsets: NDArray[np.int64]  # Each cluster starts here; then the end.
+    effect_columns: int  # Only this many design columns, the first, may have slopes on the effects.
     denominators: NDArray[np.float64] | None = None  # These are trials, or a hazard's exposures.
     weights: NDArray[np.float64] | None = None  # These multiply the rows' log densities.
 

@@ -39,8 +39,7 @@ def condition(model: PartitionedModel, name: str) -> Conditioned:
     root, sizes, centres = np.eye(count), np.ones(count), np.zeros(count)
     ranges = [layout.estimated[own.predictor.slot] for own in blocks.values() if own.predictor]
     if thresholds := blocks.get("thresholds"):  # They are the intercept, and take the means of x.
-        split = 1 + max(max(own) for (_, part), own in layout.indices.items() if part == "z")
-        ranges[:1] = ranges[0][:split], ranges[0][split:]
+        ranges[:1] = ranges[0][: layout.effect_columns], ranges[0][layout.effect_columns :]
         rows, sums = model.total(_fixed_sums, name=name)
         centres[layout.of(MEAN)] = sums / rows
         root[[k for each in thresholds.names() for k in layout.of(FAMILY, each)]] -= centres

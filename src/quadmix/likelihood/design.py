@@ -32,6 +32,11 @@ class ColumnLayout(NamedTuple):
     def of(self, predictor: str, part: str = "x") -> list[int]:
         return self.indices.get((predictor, part), [])
 
+    @property
+    def effect_columns(self) -> int:
+        """The number of columns that carry effects, which come first."""
+        return 1 + max(max(own) for (_, part), own in self.indices.items() if part == "z")
+
 
 class PreparedOutcome:
     """A PreparedOutcome holds a copy of one outcome's rows, sorted by cluster, for the engine.
@@ -60,7 +65,8 @@ class PreparedOutcome:
         denominators = rows.trials if rows.exposure is None else rows.exposure
         vectors = rows.y, denominators, family.multipliers(rows.weights)
         in_order = [each if each is None or order is None else each[order] for each in vectors]
-        self.block = row_block(family.kernel, offsets, self.layout.offsets, *in_order)
+        block = row_block(family.kernel, offsets, self.layout.offsets, *in_order)
+        self.block = block._replace(effect_columns=self.layout.effect_columns)
         for k, column in enumerate(columns):
             self.block.design[k, :-PADDING] = column if order is None else column[order]
         # Only these two cannot be read back from the block.

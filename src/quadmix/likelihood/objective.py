@@ -10,7 +10,7 @@ import numpy as np
 from .._checks import Floats
 from ..quadrature.integrals import Integrals
 from ..spec.space import ParameterSpace
-from .backends.accuracy import Accuracy, AccuracyPlan
+from .backends.accuracy import Accuracy, AccuracyPlan, plan_accuracy
 from .backends.base import Backend, BackendRequest
 from .coefficients import ChainRule
 
@@ -129,7 +129,10 @@ class MarginalLikelihood(Objective):
         return self.backend.difference_step
 
     def plan(self, order: int | None, tol: float) -> AccuracyPlan:
-        return self.backend.plan(order, tol, self.space.covariance.count)
+        # Rows may see fewer directions at special values, so this takes some that are arbitrary.
+        arbitrary = self.chain_rule.coefficients(np.sin(np.arange(1.0, 1 + self.space.size) ** 2))
+        effects, is_exact = self.space.covariance.count, self.backend.is_exact
+        return plan_accuracy(order, tol, effects, self.backend.directions(arbitrary), is_exact)
 
     def evaluate(
         self,

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._checks import Booleans, Floats
+from .._checks import Booleans, Floats, Integers
 from .._core import engine
 from .._core.small_arrays import all_acceptable
 from .mixing import Mixing, MixingComponent
@@ -43,6 +43,23 @@ class Integrals:
     means: Floats | None = None
     covariances: Floats | None = None
     finer: "tuple[Integrals, ...]" = ()  # These are the posteriors of any nested groupings.
+
+    @classmethod
+    def exact(cls, values: Floats, roundings: Floats, options: QuadratureOptions) -> "Integrals":
+        """Return values from a closed form, marked as a rule with these options would mark them."""
+        statuses = np.full(len(values), _FIXED_ORDER, dtype=np.int8)
+        if options.order is not None:
+            return cls(values, np.full(len(values), np.nan), statuses)
+        statuses[:] = np.where(roundings > (options.tol or 0), Status.ROUNDING, _CONVERGED)
+        return cls(values, roundings, statuses)
+
+    def plus(self, pieces: "Sequence[tuple[Integers, Integrals]]") -> "Integrals":
+        """Add, in place, the log integrals of another factor, in pieces with their indices."""
+        for indices, each in pieces:
+            self.values[indices] += each.values
+            self.errors[indices] += each.errors
+            self.statuses[indices] = np.maximum(self.statuses[indices], each.statuses)
+        return self
 
     @property
     def converged(self) -> Booleans:

@@ -9,7 +9,7 @@ import numpy as np
 from .._checks import Floats, flag, real_number, whole_number
 from .._core import engine
 from .._core.records import PADDING, AxisRule
-from .._limits import MAX_AUTOMATIC_EFFECTS, MAX_GRID_NODES, MAX_ORDER
+from .._limits import MAX_AUTOMATIC_EFFECTS, MAX_DIRECTIONS, MAX_GRID_NODES, MAX_ORDER
 from .hermite import hermite_rule
 from .mixing import MixingComponent
 
@@ -31,6 +31,7 @@ class QuadratureOptions:
     tol: float | None
     mode_tolerance: float | None = None
     tail_mass: float = 1e-4
+    is_rough: bool = False
 
 
 _DEFAULTS = QuadratureOptions(None, True, DEFAULT_TOLERANCE)
@@ -71,19 +72,23 @@ def _automatic_rules() -> list[AxisRule]:
 
 @lru_cache(maxsize=64)
 def normal_scheme(
-    options: QuadratureOptions, effects: int, exact_order: int | None = None
+    options: QuadratureOptions, effects: int, is_quadratic: bool = False
 ) -> engine.QuadratureScheme:
     """Give the scheme for a standard normal u.
 
-    `exact_order` is an order at which the adaptive rule is known to be exact, if there is one.
+    If the log integrand `is_quadratic`, one node at its mode is exact.
     """
     order, tol = options.order, options.tol or np.inf
     scheme = partial(engine.QuadratureScheme, tolerance=tol, tail_mass=options.tail_mass)
     method = engine.Method.ADAPTIVE if options.adaptive else engine.Method.NONADAPTIVE
-    if exact_order and options.adaptive and (order is None or exact_order > 1):
-        _check_grid(exact_order, effects)
-        rules = [_hermite_axis(exact_order)]
-        return scheme(method, effects, rules, mode_tolerance=1e-6, exact=True)
+    if effects > MAX_DIRECTIONS:
+        raise ValueError(
+            f"a rule is needed over {effects} directions of the effects, and the limit is "
+            f"{MAX_DIRECTIONS}; use fewer effects. With order='auto', those that only Gaussian rows "
+            "depend on do not count"
+        )
+    if is_quadratic and order is None:
+        return scheme(method, effects, [_hermite_axis(1)], mode_tolerance=1e-6, exact=True)
     if order is None:
         if effects > MAX_AUTOMATIC_EFFECTS:
             raise ValueError(
@@ -108,12 +113,12 @@ def _check_grid(order: int, effects: int) -> None:
 
 
 def scheme_for(
-    component: MixingComponent, options: QuadratureOptions, exact_order: int | None = None
+    component: MixingComponent, options: QuadratureOptions, is_quadratic: bool = False
 ) -> engine.QuadratureScheme:
     """Give the scheme for one component of a mixing law, which may be discrete."""
     effects = component.cholesky.shape[1]
     if component.points is None or component.log_masses is None:
-        return normal_scheme(options, effects, exact_order)
+        return normal_scheme(options, effects, is_quadratic)
     if options.order is not None:
         raise ValueError(
             "a Discrete mixing law is summed exactly and has no order; leave order out"

@@ -12,6 +12,7 @@ cdef class ClusteredRows:
     cdef ModelBlocks model
     cdef list given  # This keeps the arrays alive.
     cdef readonly bint quadratic, log_concave
+    cdef readonly list quadratic_blocks
 
     def __init__(self, blocks, queries=None):
         cdef const int64_t[::1] offsets
@@ -21,7 +22,7 @@ cdef class ClusteredRows:
         model.blocks = <Block*>malloc(model.loaded_count * sizeof(Block))
         if model.blocks == NULL:
             raise MemoryError
-        self.quadratic = queries is None
+        self.quadratic_blocks = []
         for b in range(model.loaded_count):
             given, block = self.given[b], &model.blocks[b]
             set_kernel(block, given.kernel)
@@ -36,7 +37,9 @@ cdef class ClusteredRows:
             model.column_count += block.column_offsets[PREDICTORS]
             if b < model.block_count:
                 model.traits |= block.traits
-                self.quadratic &= block.traits & QUADRATIC != 0
+                if block.traits & QUADRATIC:
+                    self.quadratic_blocks.append(b)
+        self.quadratic = len(self.quadratic_blocks) == model.loaded_count
         self.log_concave = not model.traits & NOT_LOG_CONCAVE
 
     def __dealloc__(self):

@@ -9,7 +9,9 @@ from ...spec.model import RandomTerm
 from .base import LocalBackend
 from .clustered import ClusteredBackend
 from .nested import NestedBackend
+from .nested_gaussian import NestedGaussianBackend
 from .passes import EngineData, Queries
+from .reduced import ReducedBackend, can_reduce
 
 
 def require_supported_groupings(names: Sequence[str]) -> None:
@@ -30,7 +32,9 @@ def choose_backend(
 ) -> LocalBackend:
     """Return the backend for rows that are sorted by the last of these groupings."""
     if (offsets := groupings[0].offsets) is None:
-        return ClusteredBackend(EngineData(blocks, weights, queries))
+        data = EngineData(blocks, weights, queries)
+        return ReducedBackend(data) if can_reduce(data) else ClusteredBackend(data)
     inner = ClusteredBackend(EngineData(blocks, None, queries))
     outer_effects = sum(len(term.effects) for term in terms if term.grouping == 0)
-    return NestedBackend(inner, offsets, outer_effects, weights)
+    kind = NestedGaussianBackend if inner.is_exact else NestedBackend
+    return kind(inner, offsets, outer_effects, weights)

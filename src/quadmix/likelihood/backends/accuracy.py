@@ -55,10 +55,10 @@ class AccuracyPlan:
         return replace(self.target, tol=max((self.target.tol or 0) * ratio, 1e-12))
 
 
-def plan_accuracy(order: int | None, tol: float, effects: int, is_exact: bool) -> AccuracyPlan:
+def plan_accuracy(order: int | None, tol: float, effects: int, directions: int, is_exact: bool) -> AccuracyPlan:
     """`order` is the user's, or None, and `tol` is the error allowed in one cluster."""
     automatic = Accuracy(None, True, tol)
-    rough = Accuracy(_ROUGH_ORDERS.get(effects, 3), True, None, mode_tolerance=1e-3)
+    rough = Accuracy(_ROUGH_ORDERS.get(directions, 3), True, None, mode_tolerance=1e-3, is_rough=True)
     target, quality, finer = automatic, InformationQuality.CONTROLLED, None
     if is_exact:
         quality = InformationQuality.EXACT
@@ -68,5 +68,5 @@ def plan_accuracy(order: int | None, tol: float, effects: int, is_exact: bool) -
             quality = InformationQuality.DOUBTFUL
         if (order + 2) ** effects <= MAX_GRID_NODES:
             finer = replace(target, order=order + 2)
-    reference = automatic if effects <= MAX_AUTOMATIC_EFFECTS else None
-    return AccuracyPlan(target, quality, rough, effects in _ROUGH_ORDERS, finer, reference)
+    reference = automatic if directions <= MAX_AUTOMATIC_EFFECTS else None
+    return AccuracyPlan(target, quality, rough, directions in _ROUGH_ORDERS, finer, reference)

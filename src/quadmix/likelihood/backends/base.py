@@ -14,7 +14,7 @@ from ..._checks import Floats
 from ..._core.small_arrays import weighted_sum
 from ...quadrature.integrals import Integrals
 from ...quadrature.mixing import MixingComponent
-from .accuracy import Accuracy, AccuracyPlan, plan_accuracy
+from .accuracy import Accuracy
 
 
 class BackendRequest(NamedTuple):
@@ -47,6 +47,13 @@ class CoefficientDerivatives(NamedTuple):
     scores: Floats | None
     warm_start: Any
 
+    @classmethod
+    def zero(cls, request: BackendRequest, integrals: Integrals) -> "CoefficientDerivatives":
+        count = len(request.wanted)
+        information = np.zeros((count, count)) if request.information else None
+        scores = np.zeros((len(integrals.values), count)) if request.scores else None
+        return cls(integrals, np.zeros(count), information, scores, None)
+
 
 class WorkingModel(NamedTuple):
     """A WorkingModel takes each row's log density as a quadratic in eta, about the modes.
@@ -77,8 +84,9 @@ class Backend(ABC):
     def total(self, by_cluster: Floats) -> float:
         return weighted_sum(np.ascontiguousarray(by_cluster, dtype=np.float64), self.weights)
 
-    def plan(self, order: int | None, tol: float, effects: int) -> AccuracyPlan:
-        return plan_accuracy(order, tol, effects, self.is_exact)
+    def directions(self, coefficients: Floats) -> int:
+        """Return the most dimensions that the automatic rule would have for any cluster."""
+        return 0 if self.is_exact else coefficients.shape[1] - 1
 
 
 class LocalBackend(Backend):

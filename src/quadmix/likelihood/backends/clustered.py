@@ -36,16 +36,11 @@ class ClusteredBackend(LocalBackend):
         chunks, coefficients = self.data.chunks_for(size), request.coefficients[None]
         return EnginePass(self.data, scheme, coefficients, chunks, self.data.clusters, modes)
 
-    def derivative_scheme(self, request: BackendRequest) -> engine.QuadratureScheme:
-        # A Gaussian model's scores are quadratic in u, so order 3 integrates their squares.
-        exact_order = 2 + request.information if self.is_exact else None
-        return normal_scheme(request.accuracy, request.effects, exact_order)
-
     def derivatives(self, request: BackendRequest, warm_start: Any) -> CoefficientDerivatives:
         clusters, count = self.data.clusters, len(request.wanted)
         modes = np.zeros((clusters, request.effects)) if warm_start is None else warm_start.copy()
         scores = np.empty((clusters, count)) if request.scores else None
-        run = self._pass(self.derivative_scheme(request), request, modes, count)
+        run = self._pass(normal_scheme(request.accuracy, request.effects), request, modes, count)
         integrals, gradients, uppers = run.derivatives(request, scores)
         with np.errstate(all="ignore"):
             matrix = mirrored(uppers.sum(axis=0)) if request.information else None
@@ -54,7 +49,7 @@ class ClusteredBackend(LocalBackend):
     def integrate(
         self, request: BackendRequest, law: MixingComponent, posterior: bool
     ) -> Integrals:
-        scheme = scheme_for(law, request.accuracy, 1 if self.is_exact else None)
+        scheme = scheme_for(law, request.accuracy, self.is_exact)
         if not posterior:
             return self._pass(scheme, request).run(request.workers)
         modes = np.zeros((self.data.clusters, request.effects))
@@ -63,7 +58,8 @@ class ClusteredBackend(LocalBackend):
     def expect(self, request: BackendRequest) -> tuple[Integrals, Floats]:
         assert self.data.queries is not None
         run = self._pass(normal_scheme(request.accuracy, request.effects), request)
-        return run.expect(len(self.data.queries.row_offsets) - 1, request.workers)
+        expectations = np.empty(len(self.data.queries.row_offsets) - 1)
+        return run.expect(expectations, request.workers), expectations
 
     def sample_effects(
         self, request: BackendRequest, posterior: Integrals, draws: int, rng: np.random.Generator
@@ -89,4 +85,4 @@ class ClusteredBackend(LocalBackend):
     def with_designs(self, designs: Sequence[Floats | None]) -> "ClusteredBackend":
         pairs = zip(self.data.blocks, designs, strict=True)
         blocks = [block if new is None else block._replace(design=new) for block, new in pairs]
-        return ClusteredBackend(EngineData(blocks, self.weights, None))
+        return type(self)(EngineData(blocks, self.weights, None))

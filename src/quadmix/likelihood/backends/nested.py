@@ -11,6 +11,7 @@ from ..._core import engine
 from ...quadrature.batches import RunningMoments
 from ...quadrature.integrals import Integrals
 from ...quadrature.mixing import MixingComponent
+from ...quadrature.schemes import normal_scheme
 from .base import BackendRequest, CoefficientDerivatives, LocalBackend, WorkingModel
 from .clustered import ClusteredBackend
 from .metropolis import metropolis
@@ -46,7 +47,7 @@ class NestedBackend(LocalBackend):
 
     def derivatives(self, request: BackendRequest, warm_start: Any) -> CoefficientDerivatives:
         outer = self._outer(request)
-        scheme = self.inner.derivative_scheme(outer.inner)
+        scheme = normal_scheme(outer.inner.accuracy, outer.inner.effects)
         return OuterDerivatives(outer, scheme, self._weights_or_ones).run()
 
     def integrate(
@@ -63,15 +64,20 @@ class NestedBackend(LocalBackend):
         axes = [np.flatnonzero(used) if used.any() else [-1] for used in uses]
         padded = np.pad(request.coefficients, [(0, 0), (0, 1)])
         picked = np.c_[padded[:, 0], padded[:, 1:][:, np.concatenate(axes)]]
-        outer = self._outer(request._replace(coefficients=picked), len(axes[0]))
+        found = self._levels(request._replace(coefficients=picked), len(axes[0]), posterior)
         if not posterior:
-            return outer.integrate().results
+            return found[0]
         cholesky = np.pad(law.cholesky, [(0, 0), (0, 1)])
         of_outer, of_inner = (
-            found.of_effects(MixingComponent(0.0, law.mean[rows], cholesky[rows][:, own]))
-            for found, rows, own in zip(self._posteriors(outer), levels, axes, strict=True)
+            each.of_effects(MixingComponent(0.0, law.mean[rows], cholesky[rows][:, own]))
+            for each, rows, own in zip(found, levels, axes, strict=True)
         )
         return replace(of_outer, finer=(of_inner,))
+
+    def _levels(self, request: BackendRequest, outer: int, posterior: bool) -> Sequence[Integrals]:
+        """Return the integrals, and on request the posterior of u at both levels."""
+        integral = self._outer(request, outer)
+        return self._posteriors(integral) if posterior else [integral.integrate().results]
 
     def _posteriors(self, outer: OuterIntegral) -> tuple[Integrals, Integrals]:
         """Return those of both levels. The inner modes are those given the outer mode."""
@@ -107,7 +113,7 @@ class NestedBackend(LocalBackend):
             for part in outer.parts(owners):
                 run, edges = outer.at(outer.scheme, points[part], owners[part])
                 asked, counts = _members(queries.offsets[self.offsets], owners[part])
-                found, given = run.expect(len(asked), request.workers)
+                found = run.expect(given := np.empty(len(asked)), request.workers)
                 values = np.add.reduceat(found.values, edges[:-1])
                 weights = np.exp(log_weights[part] + values).repeat(counts)
                 np.add.at(expectations, asked, np.where(weights > 0, weights * given, 0))
@@ -150,4 +156,4 @@ class NestedBackend(LocalBackend):
 
     def with_designs(self, designs: Sequence[Floats | None]) -> "NestedBackend":
         inner = self.inner.with_designs(designs)
-        return NestedBackend(inner, self.offsets, self.outer_effects, self.weights)
+        return type(self)(inner, self.offsets, self.outer_effects, self.weights)

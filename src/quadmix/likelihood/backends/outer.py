@@ -43,8 +43,7 @@ class OuterIntegral(ShiftedPasses):
         elif accuracy.mode_tolerance is None:
             inner_accuracy = replace(accuracy, mode_tolerance=1e-10)
         self.inner = request._replace(accuracy=inner_accuracy, coefficients=inner)
-        exact_order = 1 if data.compiled.quadratic else None
-        self.scheme = normal_scheme(inner_accuracy, self.inner.effects, exact_order)
+        self.scheme = normal_scheme(inner_accuracy, self.inner.effects)
         self.highest = np.full(self.clusters, -np.inf)
         self.inner_errors = np.zeros(self.clusters)
         self.inner_statuses = np.zeros(self.clusters, dtype=np.int8)

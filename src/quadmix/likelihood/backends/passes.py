@@ -1,6 +1,6 @@
 """This module runs the engine over rows, on one thread or several."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from ...quadrature.integrals import Integrals
 from ...quadrature.schemes import QuadratureOptions
 from .base import BackendRequest, WorkingModel
 
-MODES_ONLY = QuadratureOptions(1, True, None, mode_tolerance=1e-2)
+MODES_ONLY = QuadratureOptions(1, True, None, mode_tolerance=1e-2, is_rough=True)
 _LEAST_SHARED_WORK = 2e6  # This many rows times nodes take about half a millisecond.
 _ROW_OVERHEAD = 100  # A row costs as much as this many nodes, besides its own.
 _CLUSTER_OVERHEAD = 8  # A cluster costs as much as this many rows, besides its own.
@@ -38,13 +38,19 @@ def row_block(
         table[1, :-PADDING], denominators = denominators, table[1]
     if weights is not None:
         table[first - 1, :-PADDING], weights = weights, table[first - 1]
-    return RowBlock(kernel, table[0], table[first:], columns, rows, denominators, weights)
+    return RowBlock(kernel, table[0], table[first:], columns, rows, columns[1], denominators, weights)
 
 
 def mirrored(upper: Floats) -> Floats:
     """Return symmetric matrices from their upper triangles."""
     indices = np.arange(upper.shape[-1])
     return np.where(indices[:, None] <= indices, upper, upper.swapaxes(-1, -2))
+
+
+def ranges_of_cost(costs: Floats) -> list[slice]:
+    """Cut items into ranges that cost about 1, given the total cost before each and of them all."""
+    edges = np.unique(np.append(np.searchsorted(costs, np.arange(costs[-1])), len(costs) - 1))
+    return list(map(slice, edges[:-1].tolist(), edges[1:].tolist()))
 
 
 class Queries(NamedTuple):
@@ -63,8 +69,8 @@ class EngineData:
     ) -> None:
         self.blocks, self.weights, self.queries = blocks, weights, queries
         self.compiled = engine.ClusteredRows(blocks, queries and queries.block)
-        loaded = blocks if queries is None else [*blocks, queries.block]
-        self._offsets = [block.row_offsets for block in loaded]
+        self.loaded = blocks if queries is None else [*blocks, queries.block]
+        self._offsets = [block.row_offsets for block in self.loaded]
         self.clusters = len(self._offsets[0]) - 1
         self.rows = sum([offsets.item(-1) for offsets in self._offsets])
         self.chunks = self._cut_chunks(256)
@@ -134,11 +140,11 @@ class EnginePass:
         self.job.request_posterior(found.means, found.covariances)
         return self.run(workers)
 
-    def expect(self, count: int, workers: int) -> tuple[Integrals, Floats]:
-        expectations, queries = np.empty(count), self.data.queries
+    def expect(self, expectations: Floats, workers: int) -> Integrals:
+        queries = self.data.queries
         assert queries is not None
         self.job.request_expectations(queries.offsets, queries.row_offsets, expectations)
-        return self.run(workers), expectations
+        return self.run(workers)
 
     def derivatives(
         self, request: BackendRequest, scores: Any = None
@@ -180,15 +186,13 @@ class ShiftedPasses:
         self.data, self.offsets = data, offsets
         self.coefficients, self.shifts = coefficients, shifts
 
-    def parts(self, owners: Integers, sums: int = 0) -> Iterator[slice]:
-        """Yield slices of the points whose passes fit in a bounded memory."""
+    def parts(self, owners: Integers, sums: int = 0) -> list[slice]:
+        """Return slices of the points whose passes fit in a bounded memory."""
         counts = self.offsets[owners + 1] - self.offsets[owners]
         if (queries := self.data.queries) is not None:
             counts += np.diff(queries.offsets[self.offsets])[owners]
         sums += self.coefficients.size
-        loads = np.cumsum(counts / _MOST_INTEGRALS + sums / _MOST_CHUNK_SUMS)
-        edges = np.unique(np.searchsorted(loads, np.arange(loads[-1] + 1), side="right"))
-        return map(slice, edges[:-1], edges[1:])
+        return ranges_of_cost(np.append(0, np.cumsum(counts / _MOST_INTEGRALS + sums / _MOST_CHUNK_SUMS)))
 
     def at(
         self, scheme: engine.QuadratureScheme, points: Floats, owners: Integers, modes: bool = False

@@ -1,0 +1,114 @@
+"""This module finds the few directions of the effects that a cluster's other rows can see.
+
+Given its Gaussian rows, a cluster's effects are u = mean + root x, where x is standard normal. The
+root is rotated so that the other rows have slopes on only the first entries of x. The integral over
+those entries is then that of an ordinary cluster, with coefficients of its own.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...._checks import Floats, Integers
+from ...._core import engine
+from ...._core.records import CHUNK, RowBlock
+from ..passes import EngineData, EnginePass, Queries
+from .posterior import normal_posterior, residuals_at, squares
+from .sums import GaussianSums, LeadingRows
+
+
+class Reduction(NamedTuple):
+    """A Reduction describes some `clusters` whose other rows see `rank` directions.
+
+    Here the clusters are on the first axis. `transforms` take (1, x) to (1, u). `rows` are the
+    leading Gaussian rows as functions of x, and `values` is their log-likelihood.
+    """
+
+    clusters: Integers
+    rank: int
+    transforms: Floats
+    rows: LeadingRows | None
+    values: Floats
+
+
+class OtherRows:
+    """OtherRows are all of a model's blocks but the `gaussian` ones, with any queries.
+
+    `columns` are theirs among the engine's, and `carriers` are those of these that carry effects.
+    """
+
+    def __init__(
+        self, blocks: Sequence[RowBlock], gaussian: Sequence[int], queries: Queries | None
+    ) -> None:
+        loaded = [*blocks] if queries is None else [*blocks, queries.block]
+        self.blocks = [b for b in range(len(loaded)) if b not in gaussian]
+        self.data = EngineData([blocks[b] for b in self.blocks if b < len(blocks)], None, queries)
+        self.first_columns = firsts = np.cumsum([0, *(len(block.design) for block in loaded)])
+        self.columns = np.r_[*(slice(firsts[b], firsts[b + 1]) for b in self.blocks)]
+        spans = [slice(firsts[b], firsts[b] + loaded[b].effect_columns) for b in self.blocks]
+        self.carriers = np.r_[*spans]
+        # A triangular root of a cluster's columns sees the same directions as its rows do.
+        self._roots = []
+        for b, span in zip(self.blocks, spans, strict=True):
+            z, offsets = loaded[b].effect_columns, loaded[b].row_offsets
+            root = np.empty((z, z, self.data.clusters))
+            engine.shorten_rows(loaded[b].design[:z], None, None, offsets, root, None, None)
+            self._roots.append((span, root.transpose(2, 0, 1)))
+
+    def turn(self, coefficients: Floats, roots: Floats, part: slice) -> Integers:
+        """Rotate the roots of some clusters in place, and return their ranks."""
+        slopes = []
+        for span, triangles in self._roots:
+            own, on_x = triangles[part], coefficients[span, 1:] @ roots
+            # Rounding is judged against the sizes of the terms, which may cancel in the slopes.
+            sizes = (np.linalg.norm(own, axis=1) * np.linalg.norm(on_x, axis=2)).sum(axis=1)
+            slopes.append(own @ on_x / np.where(sizes > 0, sizes, 1.0)[:, None, None])
+        ranks = np.empty(len(roots), dtype=np.int64)
+        engine.turn_roots(np.concatenate(slopes, axis=1), roots, ranks)
+        return np.maximum(ranks, 1)
+
+    def coefficients(self, coefficients: Floats, reduction: Reduction) -> Floats:
+        """Return each cluster's coefficients on 1 and on the entries of x that its rows see."""
+        return coefficients[self.columns] @ reduction.transforms[:, :, : 1 + reduction.rank]
+
+    def engine_pass(
+        self,
+        scheme: engine.QuadratureScheme,
+        coefficients: Floats,
+        reduction: Reduction,
+        modes: bool = False,
+    ) -> EnginePass:
+        """Return a pass in which each of the clusters is a chunk. Queries keep their own places."""
+        clusters = reduction.clusters
+        chunks = np.zeros(len(clusters), dtype=CHUNK)
+        chunks["first_cluster"], chunks["end_cluster"] = clusters, clusters + 1
+        chunks["result_shift"] = np.arange(len(clusters)) - clusters
+        starts = np.zeros((len(clusters), reduction.rank)) if modes else None
+        own = self.coefficients(coefficients, reduction)
+        return EnginePass(self.data, scheme, own, chunks, len(clusters), starts)
+
+
+def reductions(
+    sums: GaussianSums | None, others: OtherRows | None, coefficients: Floats, part: slice
+) -> Iterator[Reduction]:
+    """Yield a Reduction for each rank that there is among a range of clusters."""
+    count, q = part.stop - part.start, coefficients.shape[1] - 1
+    means, values, rows = np.zeros((q, count)), np.zeros(count), None
+    if sums is None:
+        roots = np.tile(np.eye(q), (count, 1, 1))
+    else:
+        rows = sums.leading_rows(coefficients, part)
+        law = normal_posterior(rows.slopes, rows.residuals[:, None])
+        means, roots = law.means[:, 0], law.roots.transpose(2, 0, 1).copy()
+        rows = rows._replace(residuals=residuals_at(rows, means))
+        values = -law.log_roots - (squares(rows.residuals) + squares(means)) / 2
+    ranks = np.zeros(count, np.int64) if others is None else others.turn(coefficients, roots, part)
+    transforms = np.zeros((count, 1 + q, 1 + q))
+    transforms[:, 0, 0], transforms[:, 1:, 0], transforms[:, 1:, 1:] = 1, means.T, roots
+    for rank in np.unique(ranks).tolist():
+        chosen, own = np.flatnonzero(ranks == rank), None
+        if rows is not None and rank:
+            design, residuals, slopes = (np.moveaxis(each, -1, 0)[chosen] for each in rows)
+            own = LeadingRows(design, residuals, slopes @ roots[chosen])
+        yield Reduction(part.start + chosen, rank, transforms[chosen], own, values[chosen])
