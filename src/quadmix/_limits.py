@@ -5,9 +5,8 @@ from ._core import engine
 MAX_ORDER = 10_000
 MAX_EFFECTS = 64
 MAX_DIRECTIONS = engine.MAX_EFFECTS  # A rule has at most this many dimensions.
-# With more effects than this, a grid has room only for orders too low to check each other.
-MAX_AUTOMATIC_EFFECTS = 8
 MAX_GRID_NODES = engine.MAX_GRID_NODES  # This is for one integral, whose grid is not stored.
+MAX_PASS_WORK = 2e12  # This bounds the rows times the nodes, in one step of a fit.
 MAX_STORED_ENTRIES = 2**27  # This bounds the nodes times the dimensions of a tensor_grid.
 MAX_CATEGORIES = 200
 MAX_PARAMETERS = 2_000

@@ -24,6 +24,7 @@ from .estimation.inference import (
 )
 from .estimation.problem import FitProblem
 from .estimation.profiles import HigherPoint
+from .estimation.progress import Progress
 from .estimation.result import FitResult
 from .estimation.sensitivity import Sensitivity, settings_to_try
 from .estimation.summaries import Summary, summarise
@@ -347,7 +348,8 @@ class Fit(Immutable):
     def _refit(self, fixed: Mapping[str, float], start: Floats) -> "Fit":
         own, aliased = self._with_data("fitting again"), self._result.aliased
         options = replace(own.options, start=start, fixed=fixed, progress=False, aliased=aliased)
-        return Fit(*estimate(own.model, options), self._encoders)
+        with Progress(options.progress) as display:
+            return Fit(*estimate(own.model, options, display), self._encoders)
 
     def sensitivity(self, values: Mapping[str, ArrayLike]) -> Sensitivity:
         """Fit again with some parameters held at each of a range of values.

@@ -6,6 +6,7 @@ from typing import Any
 from ._blas import one_blas_thread
 from .estimation.driver import estimate, warn_if_failed
 from .estimation.options import FitOptions, check_weighting
+from .estimation.progress import Progress
 from .fits import Fit
 from .frames.specification import Submodel
 from .likelihood.prepared import PartitionedModel
@@ -25,7 +26,7 @@ def fit(
     start: Mapping[str, float] | None = None,
     fixed: Mapping[str, float] | None = None,
     order: Order = "auto",
-    tol: float = 1e-3,
+    tol: float | None = None,
     se: str | None = None,
     max_iterations: int = 200,
     workers: int | None = None,
@@ -87,7 +88,7 @@ def fit_joint(
     start: Mapping[str, float] | None = None,
     fixed: Mapping[str, float] | None = None,
     order: Order = "auto",
-    tol: float = 1e-3,
+    tol: float | None = None,
     se: str | None = None,
     max_iterations: int = 200,
     workers: int | None = None,
@@ -130,13 +131,14 @@ def _fit(submodels: Mapping[str, Submodel], weights: str | None, options: FitOpt
         check_weighting(weighting, weights is not None, ("row", "frequency", "sampling"))
     column = None if weights is None else WeightColumn(weights, weighting)
     model: PartitionedModel
-    if "" in submodels and is_dask_frame(submodels[""].data):
-        from .frames.distributed import prepare_partitions
+    with Progress(options.progress) as display:
+        if "" in submodels and is_dask_frame(submodels[""].data):
+            from .frames.distributed import prepare_partitions
 
-        model, encoders = prepare_partitions(submodels[""], column)
-    else:
-        builder = ModelBuilder(submodels, column)
-        model, encoders = builder.prepare(), builder.encoders
-        del builder  # The model holds copies of its design matrices.
-    result, problem = estimate(model, options)
+            model, encoders = prepare_partitions(submodels[""], column)
+        else:
+            builder = ModelBuilder(submodels, column)
+            model, encoders = builder.prepare(), builder.encoders
+            del builder  # The model holds copies of its design matrices.
+        result, problem = estimate(model, options, display)
     return Fit(warn_if_failed(result), problem, encoders)

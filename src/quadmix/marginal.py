@@ -66,8 +66,9 @@ def marginal_loglik(
     adaptive : bool
         False places the rule on the law of the effects, not at the mode. It needs an integer order.
     tol : float, optional
-        The absolute error allowed in each cluster's log-likelihood; 1e-6 for "auto". With an
-        integer order, giving it has the error measured against the automatic rule.
+        The absolute error allowed in each cluster's log-likelihood; for "auto" it is 1e-6, or 1e-3
+        where Sobol points integrate. With an integer order, giving it has the error measured
+        against the automatic rule.
     workers : int, optional
         The most threads to use; all cores by default. The result does not depend on it.
 

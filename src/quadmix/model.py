@@ -12,6 +12,7 @@ from ._checks import Floats, Immutable, flag
 from ._threads import worker_count
 from .estimation.driver import estimate, warn_if_failed
 from .estimation.options import FitOptions, check_weighting
+from .estimation.progress import Progress
 from .fits import Fit
 from .likelihood.arrays import CovarianceStructure, prepare_model
 from .likelihood.evaluation import derivatives_at, loglik_at, posterior_at
@@ -191,7 +192,7 @@ class Model(Immutable):
         # The highest goes first, so that one past the limit is refused at once.
         at_order = partial(self.loglik, params, adaptive=adaptive, workers=workers)
         results = [at_order(order=order) for order in reversed(checked)][::-1]
-        reference = self.loglik(params, tol=1e-8 if effects <= 2 else 1e-6, workers=workers)
+        reference = self.loglik(params, tol=1e-8 if effects <= 2 else None, workers=workers)
         totals = np.array([result.total for result in results])
         worst = np.array([abs(r.per_cluster - reference.per_cluster).max() for r in results])
         change, errors = np.diff(totals, prepend=np.nan), totals - reference.total
@@ -203,7 +204,7 @@ class Model(Immutable):
         start: Start = None,
         fixed: Mapping[str, float] | None = None,
         order: Order = "auto",
-        tol: float = 1e-3,
+        tol: float | None = None,
         weighting: str = "frequency",
         se: str | None = None,
         max_iterations: int = 200,
@@ -221,8 +222,9 @@ class Model(Immutable):
             Parameters to hold at given values, by the same names.
         order : "auto" or int
             An integer maximises the adaptive rule of that order; 1 is the Laplace approximation.
-        tol : float
-            The error allowed in the maximum of the log-likelihood.
+        tol : float, optional
+            The error allowed in the maximum of the log-likelihood. By default it is 1e-3, or 0.05
+            where Sobol points integrate, which is from five directions of the effects on.
         weighting : {"frequency", "sampling"}
             What the model's weights are: numbers of copies, or inverse sampling probabilities.
             Row weights are an option of `Outcome`.
@@ -233,7 +235,7 @@ class Model(Immutable):
         workers : int, optional
             The most threads to use; all cores by default. The result does not depend on it.
         progress : bool, optional
-            By default shown after two seconds, on a terminal or in a notebook.
+            By default shown within two seconds, on a terminal or in a notebook.
 
         Warns
         -----
@@ -241,6 +243,7 @@ class Model(Immutable):
             If no proper maximum was reached.
         """
         check_weighting(weighting, self.weights is not None, ("frequency", "sampling"))
-        options = start, fixed, order, tol, weighting, se, max_iterations, workers, progress
-        result, problem = estimate(self._prepared, FitOptions(*options))
+        options = FitOptions(start, fixed, order, tol, weighting, se, max_iterations, workers, progress)
+        with Progress(options.progress) as display:
+            result, problem = estimate(self._prepared, options, display)
         return Fit(warn_if_failed(result), problem)

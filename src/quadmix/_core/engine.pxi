@@ -7,7 +7,7 @@ cimport cython
 from libc.math cimport (
     INFINITY, M_PI, NAN, ceil, cos, exp, fabs, floor, log, log1p, log10, sin, sqrt,
 )
-from libc.stdint cimport int8_t, int64_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 from libc.time cimport CLOCKS_PER_SEC, clock, clock_t
@@ -18,8 +18,8 @@ from .math.cholesky cimport (
     set_diagonal, solve, squared_norm,
 )
 from .math.elementary cimport (
-    EPSILON, HALF_LOG_TWO_PI, ROOT_HALF, Taylor, erfcx, exp_in_range, exponential, vexp, vlog,
-    vlog1p,
+    EPSILON, HALF_LOG_TWO_PI, ROOT_HALF, Taylor, erfcx, exp_in_range, exponential, log_near, vexp,
+    vlog, vlog1p,
 )
 from .math.limits cimport (
     MAX_AUTOMATIC_ORDER, MAX_AXIS_NODES, MAX_EFFECTS, MAX_GRID_NODES, MAX_SQUARE,
@@ -40,6 +40,7 @@ include "gaussian/whitening.pxi"
 # Layer: rules
 from .rules.tile cimport LINE_NODES, TILE_LINES, TILE_NODES, Cell, LinearTerm, Tile
 include "rules/newton.pxi"
+include "rules/sobol.pxi"
 include "rules/grids.pxi"
 include "rules/sums.pxi"
 include "rules/multimodality.pxi"
@@ -47,6 +48,8 @@ include "rules/state.pxi"
 include "rules/scan.pxi"
 include "rules/trapezoid.pxi"
 include "rules/gauss_hermite.pxi"
+include "rules/extrapolation.pxi"
+include "rules/sampling.pxi"
 include "rules/selection.pxi"
 include "rules/finite_differences.pxi"
 
@@ -69,12 +72,16 @@ include "glmm/slices.pxi"
 include "glmm/integrand.pxi"
 include "glmm/modes.pxi"
 include "glmm/further_modes.pxi"
+include "glmm/centring.pxi"
 include "glmm/moments.pxi"
+include "glmm/active_columns.pxi"
 include "glmm/recentring.pxi"
 include "glmm/adaptive_gradient.pxi"
 include "glmm/working_model.pxi"
 include "glmm/queries.pxi"
 include "glmm/clusters.pxi"
+include "glmm/nested_centres.pxi"
+include "glmm/nested.pxi"
 
 # Layer: bindings
 from .bindings.buffers cimport Array, array_of, doubles_of, row_of
@@ -84,7 +91,8 @@ include "bindings/cluster_integration.pxi"
 include "bindings/gaussian_rows.pxi"
 include "bindings/special_functions.pxi"
 globals().update(
-    MAX_EFFECTS=MAX_EFFECTS, MAX_GRID_NODES=MAX_GRID_NODES, MAX_AUTOMATIC_ORDER=MAX_AUTOMATIC_ORDER
+    MAX_EFFECTS=MAX_EFFECTS, MAX_GRID_NODES=MAX_GRID_NODES, MAX_AUTOMATIC_ORDER=MAX_AUTOMATIC_ORDER,
+    BLOCK_POINTS=BLOCK_POINTS, BLOCK_BITS=BLOCK_BITS, MAX_SCRAMBLINGS=MAX_SCRAMBLINGS,
 )
 
 # Layer: families

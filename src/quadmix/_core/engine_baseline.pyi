@@ -16,6 +16,9 @@ _Integers: TypeAlias = NDArray[np.int64]
 MAX_EFFECTS: int
 MAX_GRID_NODES: int
 MAX_AUTOMATIC_ORDER: int
+BLOCK_POINTS: int
+BLOCK_BITS: int
+MAX_SCRAMBLINGS: int
 
 class Status(IntEnum):
     CONVERGED = 0
@@ -43,6 +46,8 @@ class IntegrandKind(IntEnum):
 
 class QuadratureScheme:
     typical_nodes: float
+    samples: bool
+    common_points: bool
     def __init__(
         self,
         method: Method,
@@ -53,6 +58,11 @@ class QuadratureScheme:
         mode_tolerance: float,
         exact: bool = ...,
         tail_mass: float = ...,
+        extrapolates: bool = ...,
+        sobol: NDArray[np.uint32] | None = ...,  # (effects, BLOCK_POINTS + BLOCK_BITS)
+        scramblings: int = ...,
+        blocks: int = ...,
+        common_points: bool = ...,
     ) -> None: ...
 
 class IntegralBatch:
@@ -67,6 +77,7 @@ class IntegralBatch:
         query_slope: float,
         difference_step: float,
         centre_size: float,
+        first_seed: int,
     ) -> None: ...
     def list_nodes(self, nodes: _Floats, owners: _Integers, log_weights: _Floats) -> int: ...
     def take_values(self, log_factors: _Floats, capacity: int) -> None: ...
@@ -97,6 +108,8 @@ class ClusterIntegration:
         statuses: NDArray[np.int8],
         modes: _Floats | None,
     ) -> None: ...
+    def use_seeds(self, seeds: NDArray[np.uint64]) -> None: ...
+    def nest(self, offsets: _Integers, outer: int) -> None: ...
     def request_posterior(self, means: _Floats, covariances: _Floats) -> None: ...
     def request_expectations(
         self, query_offsets: _Integers, row_offsets: _Integers, expectations: _Floats
@@ -108,6 +121,7 @@ class ClusterIntegration:
         gradients: _Floats,  # zeros (chunks, wanted)
         information: _Floats | None,  # zeros (chunks, wanted, wanted), for upper triangles
         scores: _Floats | None,  # (clusters, wanted)
+        sparse: bool,
     ) -> None: ...
     def request_working_model(
         self,

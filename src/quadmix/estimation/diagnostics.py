@@ -51,7 +51,7 @@ class Diagnosis:
         loose = self._undetermined() if level else []
         at_limits = self._at_limits(loose)
         rest, failure = tuple(k for k in loose if k not in at_limits), None
-        if rest or self.point.error > self.problem.options.tol * scale or not converged:
+        if rest or self.point.error > self.problem.plan.tol * scale or not converged:
             failure = self._exact_fit() or self._separation(rest) or self._other_failure(rest)
         elif (precision := self.maximum.precision) > _MOST_PRECISION:
             failure = (
@@ -124,7 +124,7 @@ class Diagnosis:
             return f"{self.termination.value}; the estimates still moving are {moving}"
         return (
             f"the quadrature error at the maximum is about {self.point.error:.2g}, above "
-            f"tol={self.problem.options.tol:g}; accept a larger tol, or use fewer effects"
+            f"tol={self.problem.plan.tol:g}; accept a larger tol, or use fewer effects"
         )
 
     def _undetermined(self) -> list[int]:

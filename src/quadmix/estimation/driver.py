@@ -31,21 +31,21 @@ def warn_if_failed(result: FitResult) -> FitResult:
 
 
 @one_blas_thread()
-def estimate(model: PartitionedModel, options: FitOptions) -> tuple[FitResult, FitProblem]:
+def estimate(model: PartitionedModel, options: FitOptions, display: Progress) -> tuple[FitResult, FitProblem]:
     """Fit a model. A hazard's integral over time is refined until it is right at the maximum."""
-    result, problem = _maximise(model, options)
+    result, problem = _maximise(model, options, display)
     for remaining in range(_TIME_REFINEMENTS, -1, -1):
         if result.failure or not model.is_integrated_over_time:
             break
         coarser = model.in_memory("a hazard's integral over time")
         model = coarser.with_finer_time_rules(result.vector)
-        arguments = result.vector, problem.plan.target, options.workers
+        arguments = result.vector, replace(problem.plan.target, common_points=True), options.workers
         error = abs(model.value_and_error(*arguments)[0] - coarser.value_and_error(*arguments)[0])
-        if error < 0.5 * options.tol * problem.scale:
+        if error < 0.5 * problem.plan.tol * problem.scale:
             return replace(result, time_error=error), problem
         if remaining:
             again = replace(options, start=result.vector, fixed=result.held, aliased=result.aliased)
-            result, problem = _maximise(model, again)
+            result, problem = _maximise(model, again, display)
         else:
             failure = (
                 f"the hazard's integral over time has an error of about {error:.2g}; the current "
@@ -55,7 +55,7 @@ def estimate(model: PartitionedModel, options: FitOptions) -> tuple[FitResult, F
     return result, problem
 
 
-def _maximise(model: PartitionedModel, options: FitOptions) -> tuple[FitResult, FitProblem]:
+def _maximise(model: PartitionedModel, options: FitOptions, display: Progress) -> tuple[FitResult, FitProblem]:
     space, start, given = model.space, options.start, options.fixed
     fixed = FixedParameters(space, space.checked({} if given is None else given, "fixed"))
     require_identifiable(model, fixed)
@@ -68,12 +68,11 @@ def _maximise(model: PartitionedModel, options: FitOptions) -> tuple[FitResult, 
         vector = problem.assign(problem.start, dropped | space.checked(start or {}, "start"))
     else:
         vector = flat_vector(space, start)
-    with Progress(options.progress) as display:
-        maximum = problem.maximise(vector, fixed.held, display)
-        if start is not None and maximum.found.termination is not Termination.CONVERGED:
-            # The fault may be the start's, which must not be blamed on the data.
-            second = problem.maximise(problem.start, fixed.held, display)
-            higher = max(maximum, second, key=lambda each: each.found.point.value)
-            maximum = replace(higher, passes=maximum.passes + second.passes)
-        maximum = highest_maximum(problem, maximum, fixed.held, display)
+    maximum = problem.maximise(vector, fixed.held, display)
+    if start is not None and maximum.found.termination is not Termination.CONVERGED:
+        # The fault may be the start's, which must not be blamed on the data.
+        second = problem.maximise(problem.start, fixed.held, display)
+        higher = max(maximum, second, key=lambda each: each.found.point.value)
+        maximum = replace(higher, passes=maximum.passes + second.passes)
+    maximum = highest_maximum(problem, maximum, fixed.held, display)
     return result_at(problem, maximum, fixed), problem

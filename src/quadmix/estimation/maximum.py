@@ -46,6 +46,7 @@ def result_at(problem: FitProblem, maximum: LocalMaximum, fixed: FixedParameters
         held={names[k]: value for k, value in fixed.held.items()},
         aliased=options.aliased | problem.aliased,
         order=options.fixed_order,
+        sampled=problem.plan.samples,
         standard_errors=options.se,
         weighting=options.weighting if problem.model.has_cluster_weights else None,
         rows=tuple(counts.rows.tolist()),
@@ -59,7 +60,7 @@ def _snap_to_boundary(problem: FitProblem, maximum: LocalMaximum, vector: Floats
     """Set to 0 each column of the covariance's root whose loss hardly changes the likelihood."""
     covariance, quadratic = problem.space.covariance, maximum.found.quadratic
     fixed, basis = maximum.coordinates.fixed, maximum.coordinates.basis
-    allowed = 0.2 * min(problem.options.tol, 1e-3) * problem.scale
+    allowed = 0.2 * min(problem.plan.tol, 1e-3) * problem.scale
     for effect in range(covariance.count):
         pairs = zip(covariance.entries, covariance.pairs, strict=True)
         entries = [k for k, (_, column) in pairs if column == effect and k in fixed.free]

@@ -19,7 +19,7 @@ class FitOptions:
     start: Any
     fixed: Any
     order: Any
-    tol: float
+    tol: float | None
     weighting: str | None
     se: Any
     max_iterations: int
@@ -33,7 +33,7 @@ class FitOptions:
         if self.se != default == "sandwich":
             raise ValueError("with sampling weights only se='sandwich' is valid")
         self.fixed_order = check_options(self.order, True, None).order  # "auto" gives None.
-        self.tol = real_number("tol", self.tol, 1e-9, 10.0)
+        self.tol = None if self.tol is None else real_number("tol", self.tol, 1e-9, 10.0)
         self.max_iterations = whole_number("max_iterations", self.max_iterations)
         self.workers = worker_count(self.workers)
         self.progress = None if self.progress is None else flag("progress", self.progress)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._checks import Floats
+from ..likelihood.backends.accuracy import IntegralSizes, plan_accuracy
 from ..likelihood.coefficients import ChainRule
 from ..likelihood.objective import MarginalLikelihood
 from ..likelihood.prepared import PartitionedModel, PerPartition, PreparedModel
@@ -83,23 +84,18 @@ class FitProblem:
         self.total_weight = model.counts.weight
         is_sampled = options.weighting == "sampling"
         self.scale = self.total_weight / int(model.counts.clusters[0]) if is_sampled else 1.0
-        self.plan = self.objective.plan(options.fixed_order, self._cluster_tolerance())
-
-    def _cluster_tolerance(self) -> float:
-        """Return the error to allow in one cluster.
-
-        A cluster's error estimate is under a quarter of its tolerance, so twice an equal share adds
-        up to half of the fit's. The typical estimate is far smaller, so very many clusters get
-        more, lest each cost more as they grow in number; the search checks the total. The upper
-        bound is for the standard errors, and the lower is near rounding.
-        """
-        share = 2 * self.options.tol * self.scale / self.total_weight
-        return float(np.clip(max(share, min(25 * share, 1e-4 * self.options.tol)), 1e-12, 1e-5))
+        counts = model.counts
+        sizes = IntegralSizes(
+            space.covariance.count,
+            self.objective.directions(),
+            int(counts.rows.sum()),
+            tuple(counts.clusters.tolist()),
+            self.total_weight / self.scale,
+        )
+        self.plan = plan_accuracy(options.fixed_order, options.tol, sizes)
 
     def error_of(self, vector: Floats, loglik: float) -> float:
-        """Return how far an approximate value is from the integral, or NaN if that is unknown."""
-        if self.plan.reference is None:
-            return np.nan
+        """Return how far an approximate value is from the integral."""
         at = {"flat": vector, "accuracy": self.plan.reference, "workers": self.options.workers}
         value, error = self.model.total(PreparedModel.value_and_error, **at)
         return float(abs(value - loglik) + error)
@@ -129,7 +125,7 @@ class FitProblem:
         self, start: Floats, held: Mapping[int, float], progress: Progress, *, near: bool = False
     ) -> tuple[Search, Floats]:
         """Return a search that is ready to run, and its first vector."""
-        vector, limits, tol = start.copy(), self._limits(held), self.options.tol
+        vector, limits, tol = start.copy(), self._limits(held), self.plan.tol
         for logit in self.inflation_logits:
             NoInflation(logit, held).approach_held(vector)
         vector = self.assign(vector, held)
@@ -140,7 +136,6 @@ class FitProblem:
         settings = SearchSettings(
             self.plan,
             decrement_tol=0.1 * min(tol, 1e-3 * few) * self.scale,
-            error_tol=tol * self.scale,
             scale=self.scale,
             largest_spread=max(_LARGEST_SPREAD, 2 * self.objective.effect_spread(vector)),
             typical_sds=self.typical_sds,

@@ -57,7 +57,7 @@ class Profile:
     def _drop(self, index: int, value: float, start: Floats) -> tuple[float, Floats]:
         """Return the root of the deviance with a parameter at a value, and the best vector."""
         held, own = {**self.held, index: value}, self.space.all[index]
-        tol = self.problem.options.tol
+        tol = self.problem.plan.tol
         if own.is_sd and value == 0:
             held = self.space.without_effect(held, own.effects[0])
         found = self.problem.maximise(start, held, Progress(wanted=False), near=True).found

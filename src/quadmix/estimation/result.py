@@ -30,6 +30,8 @@ class FitResult:
         The names of the parameters that have no standard error.
     held, aliased
         The parameters that were not estimated. The aliased ones are held too, at 0.
+    order, sampled
+        The order that the user gave, if any, and whether the automatic rule used Sobol points.
     rows, clusters, sample_size
         The numbers of rows in each outcome, of clusters in each grouping, and of weighted rows.
     """
@@ -46,6 +48,7 @@ class FitResult:
     held: dict[str, float]
     aliased: Aliased
     order: int | None
+    sampled: bool
     standard_errors: str
     weighting: str | None
     rows: tuple[int, ...]

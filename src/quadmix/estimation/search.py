@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._checks import Floats
-from ..likelihood.backends.accuracy import Accuracy, AccuracyPlan, InformationQuality
+from ..likelihood.backends.accuracy import Accuracy, AccuracyPlan, InformationQuality, tightened
 from ..likelihood.objective import Evaluation, Objective
 from .boundaries import Boundary, InfiniteLimit, NewtonStep, Pinned, zero_variances
 from .parameterization import Parameterization
@@ -21,7 +21,7 @@ from .trust_region import (
 )
 
 _INFORMATION_TOLERANCE = 2e-3  # A standard error then has half this relative error.
-_INFORMATION_ERROR = 1e3  # The least curvature may be off by this multiple of the value's error.
+_REFINEMENTS = 3
 _NARROW = 0.1  # A move that changes the model by a smaller share lies along a narrow valley.
 
 
@@ -35,7 +35,6 @@ class SearchSettings:
 
     plan: AccuracyPlan
     decrement_tol: float  # It has converged once the Newton decrement is below this.
-    error_tol: float  # The value may have this much error.
     scale: float  # A typical cluster has this weight.
     largest_spread: float  # It stops following the random effects beyond this.
     typical_sds: Floats
@@ -217,14 +216,22 @@ class Search:
 
         The least curvature matters most, since it sets the largest standard errors.
         """
-        error, allowed = found.point.error, self.settings.error_tol
-        if self.settings.needs_information:
-            least = abs(found.quadratic.curvatures).min(initial=np.inf)
-            allowed = min(allowed, 5e-3 * least / _INFORMATION_ERROR)
-        if found.termination is not Termination.CONVERGED or error <= allowed:
+        plan, scale = self.settings.plan, self.settings.scale
+        for _ in range(_REFINEMENTS):
+            if found.termination is not Termination.CONVERGED:
+                return found
+            curvatures = abs(found.quadratic.curvatures) if self.settings.needs_information else []
+            allowed = scale * plan.allowed_at_step(min(curvatures, default=np.inf) / scale)
+            if (finer := finer_than(found.point, allowed, for_steps=True)) is None:
+                break
+            found, error = self._optimise(self._with_information(finer), found.point.vector), found.point.error
+            if not found.point.error < 0.7 * error:
+                break
+        if found.termination is not Termination.CONVERGED:
             return found
-        finer = self.settings.plan.tightened(float(np.clip(0.1 * allowed / error, 1e-4, 1e-2)))
-        return self._optimise(self._with_information(finer), found.point.vector)
+        point, passes = with_value_within(self.objective, found.point, plan.tol * scale)
+        self.counters.passes += passes
+        return replace(found, point=point)
 
     def _evaluate(
         self, vector: Floats, previous: Evaluation | None, accuracy: Accuracy, *, information: bool
@@ -304,3 +311,24 @@ class Search:
         if finer is None or not holds(finer):
             return None
         return self._moved_to(found, replace(point, information=finer.information))
+
+
+def finer_than(point: Evaluation, allowed: float, *, for_steps: bool) -> Accuracy | None:
+    """Return an accuracy whose error should be within what is allowed, if one is needed and exists."""
+    if not allowed < point.error < np.inf:
+        return None
+    return tightened(point.accuracy, allowed / point.error, for_steps=for_steps)
+
+
+def with_value_within(objective: Objective, point: Evaluation, allowed: float) -> tuple[Evaluation, int]:
+    """Return the point with no more error in its value if that can be had, and the passes taken.
+
+    The value needs a far finer rule than the derivatives do, but costs much less at each node.
+    """
+    for passes in range(_REFINEMENTS):
+        if (finer := finer_than(point, allowed, for_steps=False)) is None:
+            return point, passes
+        point, error = objective.value_at(point, finer), point.error
+        if not point.error < 0.9 * error:
+            break
+    return point, passes + 1

@@ -78,7 +78,8 @@ def summarise(
     weights = f", with {result.weighting} weights" if result.weighting else ""
     finer = "".join(f" and {count:,} inside them" for count in result.clusters[1:])
     lines.append(f"Clusters: {result.clusters[0]:,}{finer}{weights}")
-    rule = "automatic rule" if result.order is None else f"order {result.order}"
+    rule = "scrambled Sobol points" if result.sampled else "automatic rule"
+    rule = rule if result.order is None else f"order {result.order}"
     lines.append(f"Log-likelihood: {result.loglik:.4f}, quadrature error {error:.1g} ({rule})")
     if result.order is not None and error > 0.1:
         lines.append(

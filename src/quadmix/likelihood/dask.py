@@ -14,6 +14,7 @@ from typing import Any
 import dask
 import numpy as np
 
+from .._checks import Floats
 from ..quadrature.integrals import Integrals
 from .backends.base import Backend, BackendRequest, CoefficientDerivatives
 from .prepared import PartitionedModel, PerPartition, PreparedModel, Result
@@ -95,6 +96,10 @@ class DaskBackend(Backend):
         self.partitions, self.backends = partitions, backends
         self.is_exact, self.difference_step = is_exact, difference_step
 
+    def directions(self, coefficients: Floats) -> tuple[int, ...]:
+        found = self.partitions.each(_directions, self.backends, coefficients=coefficients)
+        return tuple(map(max, zip(*found, strict=True)))
+
     def derivatives(self, request: BackendRequest, warm_start: Any) -> CoefficientDerivatives:
         assert not request.scores, (
             "each cluster has a row of them, so they stay with the partitions"
@@ -102,7 +107,9 @@ class DaskBackend(Backend):
         passes = Partitions(self.partitions.keep(_pass, self.backends, warm_start, request=request))
         totals, starts = passes.each(itemgetter("totals")), passes.keep(itemgetter("start"))
         values, errors, statuses, gradients, matrices = zip(*totals, strict=True)
-        integrals = Integrals(np.array(values), np.array(errors), np.array(statuses))
+        # Each partition counts twice: for its grids with its value, and for its samples with none.
+        integrals = Integrals(np.outer(values, [1, 0]).ravel(), np.ravel(errors), np.repeat(statuses, 2))
+        integrals.sampled = np.tile([False, True], len(values))
         with np.errstate(all="ignore"):  # Far from the data these overflow; callers test the value.
             matrix = np.sum(matrices, axis=0) if request.information else None
             gradient = np.sum(gradients, axis=0)
@@ -114,10 +121,14 @@ def _outline(part: PreparedModel) -> tuple[Any, ...]:
     return part.coefficients, part.has_cluster_weights, traits
 
 
+def _directions(part: PreparedModel, backend: Backend | None, coefficients: Floats) -> tuple[int, ...]:
+    return (backend or part.backend).directions(coefficients)
+
+
 def _pass(
     part: PreparedModel, backend: Backend | None, warm_start: Any, request: BackendRequest
 ) -> dict[str, Any]:
     own = backend or part.backend
     found, gradient, information, _, warm_start = own.derivatives(request, warm_start)
-    totals = own.total(found.values), own.total(found.errors), found.statuses.max()
+    totals = own.total(found.values), own.total_errors(found), found.statuses.max()
     return {"totals": (*totals, gradient, information), "start": warm_start}

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..quadrature.integrals import Integrals, check_integrals
 from ..quadrature.mixing import NormalMixture
 from ..spec.parameters import flat_vector, values_and_mixing
-from .backends.accuracy import Accuracy, InformationQuality
+from .backends.accuracy import Accuracy
 from .objective import MarginalLikelihood
 from .prepared import PreparedModel
 from .results import Derivatives, InnerPosterior, Loglik, Posterior
@@ -20,7 +20,7 @@ def _loglik_fields(
 ) -> tuple[float, float, NDArray[Any], Integrals]:
     total, groups = model.backend.total, model.groupings[0].labels
     check_integrals(integrals, accuracy, "cluster", lambda: groups)
-    return total(integrals.values), total(integrals.errors), groups, integrals
+    return total(integrals.values), model.backend.total_error(integrals), groups, integrals
 
 
 def _require_possible(model: PreparedModel, integrals: Integrals) -> None:
@@ -59,8 +59,7 @@ def derivatives_at(
     _require_possible(model, found.integrals)
     matrix, integrals = found.information, found.integrals
     if accuracy.order is not None:  # The user asked for the derivatives of one approximation.
-        quality = objective.plan(accuracy.order, 1.0).information
-        if information and quality is not InformationQuality.EXACT:
+        if information and not model.backend.is_exact:
             squares = [np.mean(each.design**2, axis=1) for each in model.outcomes.values()]
             metric = np.diag(np.concatenate(squares) ** 0.5)
             sizes = replace(objective, metric=metric).step_sizes(flat)

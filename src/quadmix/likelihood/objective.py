@@ -10,8 +10,8 @@ import numpy as np
 from .._checks import Floats
 from ..quadrature.integrals import Integrals
 from ..spec.space import ParameterSpace
-from .backends.accuracy import Accuracy, AccuracyPlan, plan_accuracy
-from .backends.base import Backend, BackendRequest
+from .backends.accuracy import Accuracy
+from .backends.base import NO_COEFFICIENTS, Backend, BackendRequest
 from .coefficients import ChainRule
 
 
@@ -23,6 +23,7 @@ class Evaluation:
     """
 
     vector: Floats
+    accuracy: Accuracy
     value: float
     error: float
     integrals: Integrals
@@ -55,8 +56,12 @@ class Objective(ABC):
         """The step, in that metric, for differences of its gradient."""
 
     @abstractmethod
-    def plan(self, order: int | None, tol: float) -> AccuracyPlan:
-        """Return the accuracies for a user's `order`, and for an error of `tol` in one cluster."""
+    def directions(self) -> tuple[int, ...]:
+        """Return the most dimensions that an automatic rule needs, at each level that has one."""
+
+    @abstractmethod
+    def value_at(self, point: Evaluation, accuracy: Accuracy) -> Evaluation:
+        """Return the evaluation with its value and error found again, at another accuracy."""
 
     @abstractmethod
     def evaluate(
@@ -128,11 +133,17 @@ class MarginalLikelihood(Objective):
     def difference_step(self) -> float:
         return self.backend.difference_step
 
-    def plan(self, order: int | None, tol: float) -> AccuracyPlan:
+    def directions(self) -> tuple[int, ...]:
         # Rows may see fewer directions at special values, so this takes some that are arbitrary.
-        arbitrary = self.chain_rule.coefficients(np.sin(np.arange(1.0, 1 + self.space.size) ** 2))
-        effects, is_exact = self.space.covariance.count, self.backend.is_exact
-        return plan_accuracy(order, tol, effects, self.backend.directions(arbitrary), is_exact)
+        arbitrary = np.sin(np.arange(1.0, 1 + self.space.size) ** 2)
+        return self.backend.directions(self.chain_rule.coefficients(arbitrary))
+
+    def value_at(self, point: Evaluation, accuracy: Accuracy) -> Evaluation:
+        coefficients = self.chain_rule.coefficients(point.vector)
+        request = BackendRequest(accuracy, coefficients, self.workers, NO_COEFFICIENTS)
+        found = self.backend.derivatives(request, point.warm_start).integrals
+        value, error = self.backend.total(found.values), self.backend.total_error(found)
+        return replace(point, accuracy=accuracy, value=value, error=error, integrals=found)
 
     def evaluate(
         self,
@@ -157,8 +168,9 @@ class MarginalLikelihood(Objective):
                     matrix -= curvature if basis is None else basis.T @ curvature @ basis
             return Evaluation(
                 vector,
+                accuracy,
                 total(found.integrals.values),
-                total(found.integrals.errors),
+                self.backend.total_error(found.integrals),
                 found.integrals,
                 found.gradient @ along,
                 matrix,

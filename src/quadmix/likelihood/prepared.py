@@ -172,7 +172,7 @@ class PreparedModel(PartitionedModel):
         self, flat: Floats, accuracy: Accuracy, workers: int
     ) -> tuple[float, float]:
         found = self.integrate(*values_and_mixing(self.space, flat), accuracy, workers)
-        return self.backend.total(found.values), self.backend.total(found.errors)
+        return self.backend.total(found.values), self.backend.total_error(found)
 
     @property
     def is_integrated_over_time(self) -> bool:  # type: ignore[override]

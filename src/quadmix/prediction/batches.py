@@ -24,12 +24,12 @@ from ..likelihood.backends.base import BackendRequest, LocalBackend
 from ..likelihood.backends.passes import Queries
 from ..likelihood.prepared import PreparedModel
 from ..quadrature.integrals import Integrals, check_integrals
-from ..quadrature.mixing import MixingComponent
-from ..quadrature.schemes import check_options
+from ..quadrature.mixing import standard_normal
 from ..spec.model import ModelSpec
 from .linear import KnownParameters, unit_coefficients
 
-ACCURACY = check_options("auto", adaptive=True, tol=1e-7)
+# Any Sobol points stay the same as the parameters move, since intervals take differences in those.
+ACCURACY = Accuracy(None, True, 1e-7, sample_tol=0.01, samples=2**15, common_points=True)
 
 
 class NamedRows(NamedTuple):
@@ -106,9 +106,8 @@ class ClusterBatch:
         self, known: KnownParameters, accuracy: Accuracy = ACCURACY, *, posterior: bool = True
     ) -> Integrals:
         """Return the log-likelihood of each cluster's history, and by default its posterior."""
-        (backend, request), effects = self.backend(known, accuracy), len(self.spec.effects)
-        standard = MixingComponent(0.0, np.zeros(effects), np.eye(effects))
-        found = backend.integrate(request, standard, posterior)
+        backend, request = self.backend(known, accuracy)
+        found = backend.integrate(request, standard_normal(request.effects), posterior)
         check_integrals(found, accuracy, "cluster", lambda: self.groupings[0].labels)
         return found
 

@@ -36,6 +36,7 @@ class IntegrandHints:
     difference_step: float = 1e-3
     centre_size: float = 0.0
     kind: engine.IntegrandKind = engine.IntegrandKind.FAMILIES
+    first_seed: int = 0
 
 
 class BatchIntegrator:
@@ -58,6 +59,7 @@ class BatchIntegrator:
         self.stopped = False
         self.modes, self.scales = np.empty((count, effects)), np.zeros((count, effects, effects))
         self.results = Integrals(np.empty(count), np.empty(count), np.empty(count, dtype=np.int8))
+        self.results.sampled = scheme.samples
 
     def run(self, workers: int) -> "BatchIntegrator":
         share(self._work, self._stop, min(workers, len(self.waiting)))
@@ -78,7 +80,8 @@ class BatchIntegrator:
         return None
 
     def _integrate(self, part: slice) -> None:
-        batch = engine.IntegralBatch(self.scheme, part.stop - part.start, **vars(self.hints))
+        hints = replace(self.hints, first_seed=(seed := self.hints.first_seed) and seed + part.start)
+        batch = engine.IntegralBatch(self.scheme, part.stop - part.start, **vars(hints))
         nodes, log_weights = np.empty((_CAPACITY, self.modes.shape[1])), np.empty(_CAPACITY)
         owners = np.empty(_CAPACITY, dtype=np.int64)
         capacity = _CAPACITY if part.start else _FIRST_CAPACITY

@@ -21,7 +21,7 @@ _CONVERGED, _FIXED_ORDER = Status.CONVERGED.value, Status.FIXED_ORDER.value
 _STATUS_NAMES = np.array([status.name.lower() for status in Status])
 _EXPLANATIONS = {
     Status.FIXED_ORDER: "the order is too low; raise it, or use order='auto'",
-    Status.NODE_LIMIT: "the largest grid allowed was not enough; a larger tol may be met",
+    Status.NODE_LIMIT: "the most nodes allowed were not enough; a larger tol may be met",
     Status.ROUNDING: "rounding error is larger than tol; use a larger tol",
     Status.NO_PEAK: "no peak of the integrand was found",
     Status.SEVERAL_PEAKS: "the integrand has peaks too narrow and far apart for one grid",
@@ -42,6 +42,7 @@ class Integrals:
     modes: Floats | None = None
     means: Floats | None = None
     covariances: Floats | None = None
+    sampled: Any = False  # This marks the errors that come from Sobol points, for each or for all.
     finer: "tuple[Integrals, ...]" = ()  # These are the posteriors of any nested groupings.
 
     @classmethod
@@ -55,7 +56,9 @@ class Integrals:
 
     def plus(self, pieces: "Sequence[tuple[Integers, Integrals]]") -> "Integrals":
         """Add, in place, the log integrals of another factor, in pieces with their indices."""
+        self.sampled = np.zeros(len(self.values), dtype=bool)
         for indices, each in pieces:
+            self.sampled[indices] = each.sampled
             self.values[indices] += each.values
             self.errors[indices] += each.errors
             self.statuses[indices] = np.maximum(self.statuses[indices], each.statuses)
@@ -122,8 +125,8 @@ def _mix(
     # A component that holds no share of the result cannot spoil it, unless a mode was lost.
     statuses = np.max([part.statuses for part in parts], axis=0)
     if options.order is None:
-        assert options.tol is not None
-        statuses[(statuses <= Status.ROUNDING) & (errors <= options.tol)] = Status.CONVERGED
+        tol = options.tolerance(any(np.any(part.sampled) for part in parts))
+        statuses[(statuses <= Status.ROUNDING) & (errors <= tol)] = Status.CONVERGED
     else:
         errors[:] = np.nan
     if parts[0].means is None:
@@ -169,7 +172,8 @@ def check_integrals(
         raise ValueError(f"the arithmetic overflows in {name(index)}; rescale its largest values")
     failed = np.flatnonzero(integrals.statuses > expected)
     worst = failed[np.argmax(integrals.errors[failed])]
-    goal = "may be wrong" if options.tol is None else f"may miss tol={options.tol:g}"
+    tol = options.tolerance(np.broadcast_to(integrals.sampled, len(integrals.values))[worst])
+    goal = "may be wrong" if options.tol is None else f"may miss tol={tol:g}"
     warn(
         f"{len(failed)} of {len(integrals.values)} {kind}s {goal}. The worst is {name(worst)}, "
         f"with an estimated error of {integrals.errors[worst]:.2g}: "

@@ -92,6 +92,10 @@ class Mixing(Immutable):
         raise NotImplementedError
 
 
+def standard_normal(effects: int) -> MixingComponent:
+    return MixingComponent(0.0, np.zeros(effects), np.eye(effects))
+
+
 def _check_dimension(name: str, dim: int) -> None:
     if not 1 <= dim <= MAX_EFFECTS:
         raise ValueError(f"{name} has {dim} effects, but there must be from 1 to {MAX_EFFECTS}")

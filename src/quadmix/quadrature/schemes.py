@@ -1,6 +1,6 @@
 """This module turns the options `order`, `adaptive` and `tol` into the engine's schemes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from typing import Literal
 
@@ -9,21 +9,39 @@ import numpy as np
 from .._checks import Floats, flag, real_number, whole_number
 from .._core import engine
 from .._core.records import PADDING, AxisRule
-from .._limits import MAX_AUTOMATIC_EFFECTS, MAX_DIRECTIONS, MAX_GRID_NODES, MAX_ORDER
+from .._limits import MAX_DIRECTIONS, MAX_GRID_NODES, MAX_ORDER
 from .hermite import hermite_rule
 from .mixing import MixingComponent
+from .sobol import BLOCK_NODES, MOST_BLOCKS, sobol_table
 
 Order = int | Literal["auto"]
-DEFAULT_TOLERANCE = 1e-6
+DEFAULT_TOLERANCE, DEFAULT_SAMPLE_TOLERANCE = 1e-6, 1e-3
+MOST_SAMPLES = BLOCK_NODES * MOST_BLOCKS * 6
+_LEAST_SAMPLED = 5  # With fewer dimensions a grid is cheaper than Sobol points at any tolerance.
+_MOST_GRIDDED = 8  # With more, a grid has room only for orders too low to check each other.
+_FINEST_SAMPLED = 3e-5  # Between those, a grid is the cheaper way to a smaller error than this.
 
 
 @dataclass(frozen=True)
 class QuadratureOptions:
     """These are the checked options of an integration.
 
-    `order` is None for "auto", and `tol` is None if no error is wanted. `mode_tolerance`, in SDs,
-    replaces the one that suits the order. `tail_mass` is the most that a trapezoid rule may leave
-    at an end, whatever `tol` is.
+    Attributes
+    ----------
+    order, adaptive, tol
+        `order` is None for "auto", and `tol` is None if no error is wanted.
+    mode_tolerance
+        In SDs, this replaces the one that suits the order.
+    tail_mass
+        The most that a trapezoid rule may leave at an end, whatever `tol` is.
+    is_rough
+        Whether any cheap rule of about this order will do.
+    sample_tol, samples
+        Where Sobol points integrate, `tol` gives way to this tolerance or to this many points.
+    may_sample, common_points
+        Whether they may integrate at all, and whether all clusters then get the same ones.
+    pools
+        Whether only the total error of many clusters matters.
     """
 
     order: int | None
@@ -32,9 +50,33 @@ class QuadratureOptions:
     mode_tolerance: float | None = None
     tail_mass: float = 1e-4
     is_rough: bool = False
+    sample_tol: float | None = None
+    samples: int | None = None
+    may_sample: bool = True
+    common_points: bool = False
+    pools: bool = False
+
+    def is_sampled(self, dimensions: int) -> bool:
+        if self.order is not None or not self.may_sample:
+            return False
+        return prefers_samples(dimensions, np.inf if self.samples else self.tolerance(True))
+
+    def tolerance(self, is_sampled: bool) -> float:
+        if not is_sampled:
+            return self.tol or np.inf
+        return self.sample_tol or (np.inf if self.samples else self.tol or np.inf)
+
+    def scaled(self, share: float) -> "QuadratureOptions":
+        """Return the options with this share of each tolerance."""
+        tol, sample_tol = (each and each * share for each in (self.tol, self.sample_tol))
+        return replace(self, tol=tol, sample_tol=sample_tol)
 
 
-_DEFAULTS = QuadratureOptions(None, True, DEFAULT_TOLERANCE)
+_DEFAULTS = QuadratureOptions(None, True, DEFAULT_TOLERANCE, sample_tol=DEFAULT_SAMPLE_TOLERANCE)
+
+
+def prefers_samples(dimensions: int, tol: float) -> bool:
+    return dimensions > _MOST_GRIDDED or (dimensions >= _LEAST_SAMPLED and tol >= _FINEST_SAMPLED)
 
 
 def check_options(order: Order, adaptive: bool, tol: float | None) -> QuadratureOptions:
@@ -49,7 +91,7 @@ def check_options(order: Order, adaptive: bool, tol: float | None) -> Quadrature
         raise ValueError(f"order must be 'auto' or an integer, not {order!r:.60}")
     if not adaptive:
         raise ValueError("adaptive=False needs an integer order, such as order=25")
-    return QuadratureOptions(None, True, tol or DEFAULT_TOLERANCE)
+    return _DEFAULTS if tol is None else QuadratureOptions(None, True, tol)
 
 
 def _padded(nodes: Floats, log_weights: Floats) -> AxisRule:
@@ -78,7 +120,8 @@ def normal_scheme(
 
     If the log integrand `is_quadratic`, one node at its mode is exact.
     """
-    order, tol = options.order, options.tol or np.inf
+    order, is_sampled = options.order, options.is_sampled(effects) and not is_quadratic
+    tol = options.tolerance(is_sampled)
     scheme = partial(engine.QuadratureScheme, tolerance=tol, tail_mass=options.tail_mass)
     method = engine.Method.ADAPTIVE if options.adaptive else engine.Method.NONADAPTIVE
     if effects > MAX_DIRECTIONS:
@@ -90,17 +133,28 @@ def normal_scheme(
     if is_quadratic and order is None:
         return scheme(method, effects, [_hermite_axis(1)], mode_tolerance=1e-6, exact=True)
     if order is None:
-        if effects > MAX_AUTOMATIC_EFFECTS:
-            raise ValueError(
-                f"order='auto' has a limit of {MAX_AUTOMATIC_EFFECTS} effects, and there are "
-                f"{effects}; give a low integer order, such as 1 or 3"
-            )
-        return scheme(engine.Method.AUTOMATIC, effects, _automatic_rules(), mode_tolerance=1e-3)
+        mode_tolerance = options.mode_tolerance or (0.05 if options.pools else 1e-3)
+        scheme = partial(scheme, engine.Method.AUTOMATIC, effects, mode_tolerance=mode_tolerance)
+        if is_sampled:
+            scramblings, blocks = _scramblings_and_blocks(options)
+            scheme = partial(scheme, [], sobol=sobol_table(effects), common_points=options.common_points)
+            return scheme(scramblings=scramblings, blocks=blocks)
+        return scheme(_automatic_rules(), extrapolates=options.pools)
     _check_grid(order, effects)
     # An error in the mode enters the value multiplied by about the rule's own error.
     mode_tolerance = 1e-10 if order < 5 else 1e-8 if order < 11 else 1e-6
     mode_tolerance = options.mode_tolerance or mode_tolerance
     return scheme(method, effects, [_hermite_axis(order)], mode_tolerance=mode_tolerance)
+
+
+def _scramblings_and_blocks(options: QuadratureOptions) -> tuple[int, int]:
+    """Few long scramblings are the more accurate, but only many clusters then show their error."""
+    if options.samples is None:
+        return engine.MAX_SCRAMBLINGS, 0
+    fewest, blocks = 3 if options.pools else engine.MAX_SCRAMBLINGS // 2, 1
+    while 2 * blocks * fewest * BLOCK_NODES <= options.samples:
+        blocks *= 2
+    return max(-(-options.samples // (blocks * BLOCK_NODES)), fewest), blocks
 
 
 def _check_grid(order: int, effects: int) -> None:

@@ -38,6 +38,7 @@ FIT = {
     "held": {str: float},
     "aliased": {str: [float]},
     "order": (int, None),
+    "sampled": bool,
     "standard_errors": str,
     "weighting": (str, None),
     "rows": [int],

@@ -329,7 +329,7 @@ class SharedEffectLaw(Immutable):
 
     def _given(self, data: dict[str, Vectors], single: bool, condition: str) -> Marginal:
         whole = self._options  # Each of the two integrals gets half of the tolerance.
-        half = whole if whole.tol is None else replace(whole, tol=whole.tol / 2)
+        half = whole.scaled(0.5)
         joint = self._integrals(data, half)
         margin = self._integrals({condition: data[condition]}, half)
         _require_possible(margin, f"the {condition}")

@@ -54,6 +54,7 @@ cdef class ClusterIntegration:
     """
 
     cdef Worker prototype  # Each thread copies this, and adds its own scratch space.
+    cdef Nesting nesting
     cdef tuple owned  # This keeps alive whatever the prototype points into.
     cdef Array chunks, coefficients, gradients, information, scores, products  # [chunk]
     cdef Py_ssize_t next_chunk
@@ -72,6 +73,23 @@ cdef class ClusterIntegration:
         results.values, results.errors = doubles_of(values), doubles_of(errors)
         results.statuses, results.modes = <int8_t*>array_of(statuses).data, doubles_of(modes)
 
+    def use_seeds(self, const uint64_t[::1] seeds):
+        """Give each cluster scramblings of its own."""
+        self.owned += (seeds,)
+        self.prototype.batch.seeds = &seeds[0]
+
+    def nest(self, const int64_t[::1] offsets, int outer):
+        """Integrate the last `outer` effects once for each run of clusters. This needs `modes`.
+
+        The chunks, values and scores are then of those runs.
+        """
+        nesting = &self.nesting
+        self.owned += (offsets,)
+        nesting.offsets, nesting.members.outer = &offsets[0], outer
+        nesting.members.inner = self.prototype.batch.q - outer
+        for c in range(offsets.shape[0] - 1):
+            nesting.most_members = max(nesting.most_members, offsets[c + 1] - offsets[c])
+
     def request_posterior(self, means, covariances):
         """Ask for the posterior mean and covariance of u in each cluster. This needs `modes`."""
         results = &self.prototype.results
@@ -87,16 +105,21 @@ cdef class ClusterIntegration:
         queries.query_offsets, queries.row_offsets = &query_offsets[0], &row_offsets[0]
         queries.expectations = doubles_of(expectations)
 
-    def request_derivatives(self, wanted, cluster_weights, gradients, information, scores):
-        """Ask for each chunk's weighted derivatives, and optionally each cluster's own score."""
+    def request_derivatives(
+        self, wanted, cluster_weights, gradients, information, scores, bint sparse
+    ):
+        """Ask for each chunk's weighted derivatives, and optionally each cluster's own score.
+
+        `sparse` says that most design columns are zero in any one cluster.
+        """
         out, table = &self.prototype.derivatives, array_of(wanted)
         self.owned += wanted, cluster_weights, gradients, information, scores
         self.gradients = array_of(gradients)
         self.information = array_of(information if table.rows else None)
         self.prototype.batch.cluster_weights = doubles_of(cluster_weights)
         out.wanted, out.count, out.scores = <Coefficient*>table.data, table.rows, doubles_of(scores)
-        settings = &self.prototype.settings
-        out.adaptive = settings.method == ADAPTIVE and not settings.exact
+        out.adaptive = self.prototype.settings.method == ADAPTIVE and self.nesting.offsets == NULL
+        self.prototype.active.in_use = sparse and self.information.rows and scores is None
 
     def request_working_model(
         self, effect_columns, cluster_weights, scores, products, effect_scores, effect_products
@@ -111,7 +134,7 @@ cdef class ClusterIntegration:
         out.effect_scores, out.clusters = doubles_of(effect_scores), effect_scores.shape[1]
         out.effect_products = doubles_of(effect_products)
 
-    cdef void take_chunks(self, Worker* worker) noexcept nogil:
+    cdef void take_chunks(self, Worker* worker, Nesting* nesting) noexcept nogil:
         while not self.stopping:
             with self.lock:
                 n = self.next_chunk
@@ -125,23 +148,33 @@ cdef class ClusterIntegration:
             worker.derivatives.information = row_of(self.information, n)
             worker.working_model.scores = row_of(self.scores, n)
             worker.working_model.products = row_of(self.products, n)
-            integrate_chunk(worker, chunk.first_cluster, chunk.end_cluster)
+            if nesting.offsets != NULL:
+                integrate_outer_chunk(nesting, worker, chunk.first_cluster, chunk.end_cluster)
+            else:
+                integrate_chunk(worker, chunk.first_cluster, chunk.end_cluster)
 
     def run(self, bint interruptible):
         """Take chunks until none is left, without the GIL."""
         cdef Arena arena = Arena(NULL, 0)
         cdef Worker worker = self.prototype
+        cdef Nesting nesting = self.nesting
         worker.batch.interrupts.handles_signals = interruptible
-        reserve_worker(&worker, &arena)
+        reserve_thread(&worker, &nesting, &arena)
         allocate(&arena)
         with nogil:
-            reserve_worker(&worker, &arena)
-            self.take_chunks(&worker)
+            reserve_thread(&worker, &nesting, &arena)
+            self.take_chunks(&worker, &nesting)
             free(arena.memory)
         reraise(worker.batch.interrupts.exception_set)
 
     def stop(self):
         self.stopping = True
+
+
+cdef void reserve_thread(Worker* worker, Nesting* nesting, Arena* arena) noexcept nogil:
+    reserve_worker(worker, arena)
+    if nesting.offsets != NULL:
+        reserve_nesting(nesting, worker, arena)
 
 
 cdef int reraise(bint pending) except -1:

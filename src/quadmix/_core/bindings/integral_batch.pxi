@@ -50,7 +50,8 @@ cdef class IntegralBatch:
 
     `query_slope` bounds the slope on u of any predictor that the final grid must resolve.
     `difference_step`, in SDs, is for the finite differences at a fixed order. The caller adds about
-    `centre_size` to u, and loses digits by it.
+    `centre_size` to u, and loses digits by it. Any Sobol points are scrambled by seeds that count
+    up from `first_seed`, or if that is 0, alike for all the integrals.
     """
 
     cdef QuadratureScheme scheme
@@ -60,6 +61,7 @@ cdef class IntegralBatch:
     cdef bint log_concave
     cdef bint cautious  # The automatic rule must allow for a narrow second mode.
     cdef double query_slope, centre_size, difference_step, mode_tolerance
+    cdef uint64_t first_seed
     cdef Py_ssize_t count, unfinished
     cdef Py_ssize_t next_integral, next_tile  # The next round starts here.
     cdef Arena arena
@@ -73,10 +75,10 @@ cdef class IntegralBatch:
     def __init__(
         self, QuadratureScheme scheme, Py_ssize_t count, *, FinalGrid final_grid,
         IntegrandKind kind, bint log_concave, double query_slope, double difference_step,
-        double centre_size,
+        double centre_size, uint64_t first_seed,
     ):
         self.scheme, self.settings, self.final_grid = scheme, &scheme.settings, final_grid
-        self.kind, self.log_concave = kind, log_concave
+        self.kind, self.log_concave, self.first_seed = kind, log_concave, first_seed
         self.query_slope, self.centre_size = query_slope, centre_size
         self.cautious = kind != FAMILIES and self.settings.method == AUTOMATIC
         self.count = self.unfinished = count
@@ -135,7 +137,8 @@ cdef class IntegralBatch:
             slopes.queries[k] = slope * sqrt(variance)
             size = fabs(search.mode[k]) + self.centre_size
             rounding += 0.5 * EPSILON * size / search.scale[k * q + k]
-        begin_rule(&integral.rule, self.settings, search, check, &slopes, rounding)
+        seed = self.first_seed + (integral - self.integrals) if self.first_seed else 0
+        begin_rule(&integral.rule, self.settings, search, check, &slopes, rounding, seed)
 
     cdef Detail build_grid(self, const Integral* integral, Grid* grid) noexcept nogil:
         search = integral.second if integral.phase == FIND_SECOND_MODE else integral.search
@@ -204,7 +207,7 @@ cdef class IntegralBatch:
         elif advance_rule(&integral.rule, self.settings, grid, &self.sums):
             integral.phase = FINISHED if self.final_grid == NO_GRID else LIST_FINAL_GRID
             if self.final_grid == COARSER_GRID:
-                coarsen(&integral.rule, q)
+                coarsen(&integral.rule, self.settings)
         self.unfinished -= integral.phase == FINISHED
 
     cdef void list_tile(

@@ -20,6 +20,7 @@ cdef struct Batch:
     int q
     const double* coefficients  # [design column][1 + q]
     const double* cluster_weights  # This is NULL when all are 1.
+    const uint64_t* seeds  # These scramble any Sobol points. This is NULL when all are 0.
     Py_ssize_t first  # This is the first cluster of the batch.
     int count
     Py_ssize_t result_shift  # This is added to a cluster's number to find where its results go.
@@ -36,16 +37,19 @@ cdef void reserve_by_row(ByRow* arrays, int count, const Rows* rows, Arena* aren
         arrays[k] = <ByRow>reserve(arena, rows.stride * sizeof(double))
 
 
+cdef inline Py_ssize_t row_capacity(const Block* block) noexcept nogil:
+    """An odd number of cache lines keeps the arrays out of each other's cache sets."""
+    return ((max(<Py_ssize_t>BATCH_ROWS, block.largest_cluster) // MAX_LANES + 3) | 1) * MAX_LANES
+
+
 cdef void reserve_rows(Rows* rows, const Block* block, Arena* arena, int q) noexcept nogil:
     cdef int extras = extras_of(block.traits)
-    cdef (ByRow*)[14] singles = [
+    cdef (ByRow*)[17] singles = [
         &rows.y, &rows.denominator, &rows.fixed_eta, &rows.error_gain, &rows.linear_intercept,
         &rows.per_scale, &rows.best_eta, &rows.constant, &rows.eta, &rows.value, &rows.d1, &rows.d2,
-        &rows.d3, &rows.scratch,
+        &rows.d3, &rows.scratch, &rows.spread, &rows.outer_d1, &rows.outer_d2,
     ]
-    # An odd number of cache lines keeps the arrays out of each other's cache sets.
-    capacity = max(<Py_ssize_t>BATCH_ROWS, block.largest_cluster)
-    rows.block, rows.stride = block, ((capacity // MAX_LANES + 3) | 1) * MAX_LANES
+    rows.block, rows.stride = block, row_capacity(block)
     for single in singles:
         reserve_by_row(single, 1, rows, arena)
     reserve_by_row(rows.slopes, q, rows, arena)
@@ -59,7 +63,7 @@ cdef void reserve_rows(Rows* rows, const Block* block, Arena* arena, int q) noex
 
 
 cdef inline const double* design_column(const Rows* rows, int column) noexcept nogil:
-    return rows.block.design + column * rows.block.stride + rows.origin
+    return rows.design + column * rows.design_stride
 
 
 cdef inline Py_ssize_t first_row(const Rows* rows, Py_ssize_t cluster) noexcept nogil:
@@ -83,6 +87,10 @@ cdef void weigh_by_row(
         store(values + i, weighted(load(values + i), load(row_weights(rows) + i)))
 
 
+cdef inline double cluster_weight(const Batch* batch, int n) noexcept nogil:
+    return batch.cluster_weights[batch.first + n] if batch.cluster_weights != NULL else 1.0
+
+
 cdef void weigh_by_cluster(const Batch* batch, const Rows* rows, ByRow values) noexcept nogil:
     for n in range(batch.count if batch.cluster_weights != NULL else 0):
         for i in range(first_row(rows, batch.first + n), first_row(rows, batch.first + n + 1)):
@@ -104,7 +112,7 @@ cdef void combine_columns(
                 store(target + i, load(target + i) + coefficient * load(source + i))
 
 
-cdef void load_rows(const Batch* batch, Rows* rows) noexcept nogil:
+cdef void prepare_batch_rows(const Batch* batch, Rows* rows) noexcept nogil:
     """Copy the batch's rows of a block, form their predictors, and let the family prepare them."""
     cdef const Block* block = rows.block
     cdef const double* coefficients = batch.coefficients + block.first_column * (batch.q + 1)
@@ -131,6 +139,22 @@ cdef void load_rows(const Batch* batch, Rows* rows) noexcept nogil:
         weigh_by_row(rows, rows.constant, 0, rows.count)
 
 
+cdef void load_batch(Batch* batch) noexcept nogil:
+    for b in range(batch.model.loaded_count):
+        rows, block = &batch.rows[b], &batch.model.blocks[b]
+        rows.design, rows.design_stride = block.design + block.row_offsets[batch.first], block.stride
+        prepare_batch_rows(batch, rows)
+
+
+cdef void choose_batch(Batch* batch, Py_ssize_t first, Py_ssize_t end, int most_rows) noexcept nogil:
+    """Take the cluster `first`, and as many of those before `end` as there is room for."""
+    batch.first, batch.count = first, min(end - first, <Py_ssize_t>BATCH_CLUSTERS)
+    for b in range(batch.model.loaded_count):
+        offsets = batch.model.blocks[b].row_offsets + first
+        while batch.count > 1 and offsets[batch.count] - offsets[0] > most_rows:
+            batch.count -= 1
+
+
 cdef inline void set_eta(Rows* rows, Py_ssize_t cluster, const double* u, int q) noexcept nogil:
     """Whole registers are written, so the clusters of a batch must be set in order."""
     cdef Py_ssize_t end = first_row(rows, cluster + 1)
@@ -140,6 +164,12 @@ cdef inline void set_eta(Rows* rows, Py_ssize_t cluster, const double* u, int q)
         for k in range(q):
             eta += u[k] * load(rows.slopes[k] + i)
         store(rows.eta + i, eta)
+
+
+cdef void set_batch_eta(Batch* batch, const ModeSearch* searches) noexcept nogil:
+    for b in range(batch.model.loaded_count):
+        for n in range(batch.count):
+            set_eta(&batch.rows[b], batch.first + n, searches[n].mode, batch.q)
 
 
 cdef inline void evaluate_rows(

@@ -14,7 +14,7 @@ cdef struct Results:
     double* covariances
 
 
-# A worker is all that one thread needs. Only this file sees the whole of it.
+# A worker is all that one thread needs. Only the drivers see the whole of it.
 cdef struct Worker:
     Settings settings
     Batch batch
@@ -26,6 +26,7 @@ cdef struct Worker:
     Modes modes
     Moments moments
     Recentring recentring
+    ActiveColumns active
     double* axes
 
 
@@ -42,6 +43,8 @@ cdef void reserve_worker(Worker* worker, Arena* arena) noexcept nogil:
     if worker.derivatives.count:
         reserve_moments(&worker.moments, batch, worker.derivatives.count, arena)
         reserve_recentring(&worker.recentring, batch, worker.derivatives.count, arena)
+    if worker.active.in_use:
+        reserve_active_columns(&worker.active, batch, worker.derivatives.count, arena)
     worker.queries.log_terms = <vec*>reserve_doubles(arena, TILE_NODES)
     reserve_integrand(&worker.integrand, batch, arena)
     worker.axes = reserve_axes(arena, batch.q)
@@ -67,6 +70,24 @@ cdef inline void select_and_measure(
                 if rows.block.traits & OWN_SCALE:
                     slope = scaled_slope(rows, search.scale, k, q)
                 largest[k] = larger(largest[k], slope)
+
+
+cdef void measure_cluster(
+    Batch* batch, Py_ssize_t cluster, const ModeSearch* search, AxisSlopes* slopes
+) noexcept nogil:
+    if batch.q == 2:
+        select_and_measure(batch, cluster, search, slopes, 2)
+    else:
+        select_and_measure(batch, cluster, search, slopes, batch.q)
+
+
+cdef inline double constant_of(const Batch* batch) noexcept nogil:
+    """Sum the parts of the selected rows' log densities that are free of the effects."""
+    cdef double constant = 0.0
+    for b in range(batch.model.block_count):
+        rows = &batch.rows[b]
+        constant += sum_of(rows.constant + rows.begin, rows.end - rows.begin)
+    return constant
 
 
 cdef inline bint estimates_rounding(const Settings* settings) noexcept nogil:
@@ -112,33 +133,57 @@ cdef void write_posterior(
             covariance[k * q + j] = covariance[j * q + k] = entry
 
 
-cdef inline void take_moments(
-    Worker* worker, const Rule* rule, const Grid* grid, double weight, bint recentred, int q
+cdef inline double negligible_node(
+    const Settings* settings, const Rule* rule, const Grid* grid
+) noexcept nogil:
+    """Give the log weight below which nodes change no moment by as much as the rule's error."""
+    if rule.stage == FIXED_RULE or rule.stage == SOBOL:
+        return -36.0
+    return log(0.1 * smaller(rule.tolerance, settings.tolerance) / (grid.lines * grid.axes[0].count))
+
+
+cdef inline void add_tile_moments(
+    Worker* worker, const Grid* grid, double log_integral, double cut, double weight, bint recentred,
+    int q,
 ) noexcept nogil:
     batch, integrand = &worker.batch, &worker.integrand
     moments, out = &worker.moments, &worker.derivatives
+    weigh_cells(moments, grid, &integrand.tile, log_integral, cut, q)
+    if stopped(batch) or not moments.cell_count:
+        return
+    sum_rows(moments, integrand, grid, out.information != NULL, q)
+    if out.adaptive or recentred:
+        add_u_moments(moments, batch, q)
     mode_shifts = worker.recentring.mode_shifts if recentred else <double*>NULL
-    # Nodes lighter than this change no moment by as much as the rule's own error.
-    cdef double cut = -36.0
-    if worker.settings.method == AUTOMATIC:
-        cut = log(0.1 * worker.settings.tolerance / (grid.lines * grid.axes[0].count))
-    plan_grid(integrand, grid)
+    add_node_scores(moments, batch, out, weight, mode_shifts)
+    if recentred and out.information != NULL:
+        add_column_means(&worker.recentring, moments, batch.model.column_count)
+
+
+cdef void add_any_tile_moments(
+    Worker* worker, const Grid* grid, double cut, double weight
+) noexcept nogil:
+    """The tile must hold the logs of the posterior weights."""
+    if grid.q == 2:
+        add_tile_moments(worker, grid, 0.0, cut, weight, False, 2)
+    else:
+        add_tile_moments(worker, grid, 0.0, cut, weight, False, grid.q)
+
+
+cdef inline void take_moments(
+    Worker* worker, const Rule* rule, const Grid* grid, double weight, bint recentred, int q
+) noexcept nogil:
+    moments, cut = &worker.moments, negligible_node(&worker.settings, rule, grid)
+    plan_grid(&worker.integrand, grid)
     moments.mass = 0.0
-    fill(moments.score, 0.0, out.count)
+    fill(moments.score, 0.0, worker.derivatives.count)
     fill(moments.u_moments, 0.0, q * (q + 1))
     for index in range(grid.tiles):
         if rule.stage != FIXED_RULE or grid.tiles > 1:  # Otherwise the tile still has its values.
-            evaluate_tile(integrand, grid, index)
-        weigh_cells(moments, grid, &integrand.tile, rule.value, cut, q)
-        if stopped(batch):
+            evaluate_tile(&worker.integrand, grid, index)
+        add_tile_moments(worker, grid, rule.value, cut, weight, recentred, q)
+        if stopped(&worker.batch):
             return
-        if moments.cell_count:
-            sum_rows(moments, integrand, grid, out.information != NULL, q)
-            if out.adaptive or recentred:
-                add_u_moments(moments, batch, q)
-            add_node_scores(moments, batch, out, weight, mode_shifts)
-            if recentred and out.information != NULL:
-                add_column_means(&worker.recentring, moments, batch.model.column_count)
 
 
 cdef inline void write_derivatives(
@@ -146,11 +191,11 @@ cdef inline void write_derivatives(
 ) noexcept nogil:
     batch, moments, out = &worker.batch, &worker.moments, &worker.derivatives
     search, cluster = &worker.modes.searches[n], batch.first + n
-    cdef double weight = batch.cluster_weights[cluster] if batch.cluster_weights != NULL else 1.0
+    cdef double weight = cluster_weight(batch, n)
     if rule.stage != FIXED_RULE:
-        coarsen(rule, q)
+        coarsen(rule, &worker.settings)
         rule_grid(rule, &worker.settings, search, worker.axes, grid)
-    cdef bint recentred = needs_recentring(search, worker.settings.exact, q)
+    cdef bint recentred = needs_recentring(search, rule.stage, q)
     if recentred:
         begin_recentring(&worker.recentring, batch, out, search)
     take_moments(worker, rule, grid, weight, recentred, q)
@@ -183,21 +228,17 @@ cdef inline void integrate_cluster_of(Worker* worker, int n, int q) noexcept nog
     if batch.model.traits & NOT_LOG_CONCAVE:
         check = &worker.modes.checks[n]
     rounding = rounding_error(batch, search.mode, q) if estimates_rounding(settings) else 0.0
-    begin_rule(&rule, settings, search, check, &slopes, rounding)
+    seed = batch.seeds[cluster] if batch.seeds != NULL else 0
+    begin_rule(&rule, settings, search, check, &slopes, rounding, seed)
     while not finished:
         sum_grid(integrand, &grid, rule_grid(&rule, settings, search, worker.axes, &grid))
         if stopped(batch):
             return
         finished = advance_rule(&rule, settings, &grid, &integrand.sums)
 
-    cdef double constant = 0.0
-    for b in range(batch.model.block_count):
-        rows = &batch.rows[b]
-        constant += sum_of(rows.constant + rows.begin, rows.end - rows.begin)
+    cdef double constant = constant_of(batch)
     results.values[slot] = -INFINITY if rule.value < LEAST_LOG_LIKELIHOOD else constant + rule.value
     results.errors[slot], results.statuses[slot] = rule.error, rule.status
-    if results.modes != NULL:
-        copy(results.modes + slot * q, search.mode, q)
     if results.means != NULL or worker.queries.expectations != NULL:
         rule_grid(&rule, settings, search, worker.axes, &grid)
     if results.means != NULL:
@@ -220,67 +261,74 @@ cdef void integrate_cluster(Worker* worker, int n) noexcept nogil:
         integrate_cluster_of(worker, n, worker.batch.q)
 
 
-cdef void find_modes(Worker* worker) noexcept nogil:
-    """Find the batch's modes and set eta to them. A nonadaptive rule stays at the origin."""
-    batch, settings, searches = &worker.batch, &worker.settings, worker.modes.searches
-    cdef bint adaptive = settings.method <= ADAPTIVE
-    cdef const double* start = NULL
-    for n in range(batch.count):
-        if adaptive and worker.results.modes != NULL:
-            start = worker.results.modes + (batch.first + n + batch.result_shift) * batch.q
-        begin_search(&searches[n], start, batch.q)
-    if adaptive:
-        run_searches(batch, searches, batch.first, batch.count, settings.mode_tolerance)
-    if adaptive and batch.model.traits & NOT_LOG_CONCAVE and not worker.working_model.effect_count:
+cdef void find_modes(Worker* worker, const Settings* settings) noexcept nogil:
+    """Take the batch's searches from their starts to the modes, and check the shapes there."""
+    batch = &worker.batch
+    run_searches(batch, worker.modes.searches, batch.first, batch.count, settings.mode_tolerance)
+    if batch.model.traits & NOT_LOG_CONCAVE and not worker.working_model.effect_count:
         for n in range(batch.count):
             check_shape(&worker.modes, &worker.integrand, settings, n)
-    for b in range(batch.model.loaded_count):
-        for n in range(batch.count):
-            set_eta(&batch.rows[b], batch.first + n, searches[n].mode, batch.q)
+
+
+cdef void place_grids(Worker* worker) noexcept nogil:
+    """Centre the batch's rules and set eta there. A nonadaptive rule stays at the origin."""
+    batch, settings, searches = &worker.batch, &worker.settings, worker.modes.searches
+    cdef bint adaptive = settings.method <= ADAPTIVE
+    cdef double* modes = worker.results.modes
+    if modes != NULL:
+        modes += (batch.first + batch.result_shift) * batch.q
+    for n in range(batch.count):
+        begin_search(&searches[n], modes + n * batch.q if adaptive and modes != NULL else NULL, batch.q)
+    if adaptive:
+        find_modes(worker, settings)
+    for n in range(batch.count if modes != NULL else 0):
+        copy(modes + n * batch.q, searches[n].mode, batch.q)
+    if centres_on_moments(settings) and not stopped(batch):
+        checks = worker.modes.checks if batch.model.traits & NOT_LOG_CONCAVE else <ShapeCheck*>NULL
+        move_to_moments(batch, searches, checks)
+    set_batch_eta(batch, searches)
+
+
+cdef void begin_batch(Worker* worker, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+    """Load the next clusters of a range, and get ready for any information."""
+    batch, derivatives = &worker.batch, &worker.derivatives
+    choose_batch(batch, first, end, SPARSE_BATCH_ROWS if worker.active.in_use else <int>BATCH_ROWS)
+    if worker.active.in_use:
+        load_active_columns(&worker.active, batch, derivatives)
+    else:
+        load_batch(batch)
+    if derivatives.information != NULL:
+        begin_information(&worker.moments, batch, derivatives.count)
+
+
+cdef void end_batch(Worker* worker) noexcept nogil:
+    if worker.derivatives.information != NULL and not stopped(&worker.batch):
+        end_information(&worker.moments, &worker.batch, &worker.derivatives)
+    if worker.active.in_use:
+        restore_columns(&worker.active, &worker.moments, &worker.batch, &worker.derivatives)
 
 
 cdef void integrate_batch(Worker* worker) noexcept nogil:
-    batch, derivatives = &worker.batch, &worker.derivatives
-    for b in range(batch.model.loaded_count):
-        load_rows(batch, &batch.rows[b])
-    find_modes(worker)
+    batch = &worker.batch
+    place_grids(worker)
     if worker.working_model.effect_count:
-        for n in range(batch.count):
-            mode = worker.results.modes + (batch.first + n + batch.result_shift) * batch.q
-            copy(mode, worker.modes.searches[n].mode, batch.q)
         for b in range(batch.model.block_count):
             add_working_model(&worker.working_model, batch, &batch.rows[b])
         return
-    if derivatives.adaptive or estimates_rounding(&worker.settings):
+    if worker.derivatives.adaptive or estimates_rounding(&worker.settings):
         for b in range(batch.model.block_count):
             evaluate_rows(&batch.rows[b], ROW_DERIVATIVES, 0, batch.rows[b].count)
-
-    if derivatives.information != NULL:
-        begin_information(&worker.moments, batch, derivatives.count)
     for n in range(batch.count):
         if stopped(batch):
             return
         integrate_cluster(worker, n)
-    if derivatives.information != NULL:
-        end_information(&worker.moments, batch, derivatives)
-
-
-cdef bint batch_can_grow(const Batch* batch) noexcept nogil:
-    for b in range(batch.model.loaded_count):
-        offsets = batch.model.blocks[b].row_offsets + batch.first
-        if offsets[batch.count + 1] - offsets[0] > BATCH_ROWS:
-            return False
-    return batch.count < BATCH_CLUSTERS
 
 
 cdef void integrate_chunk(Worker* worker, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
-    cdef Batch* batch = &worker.batch
-    batch.first = first
-    while batch.first < end and not stopped(batch):
-        batch.count = 1
-        while batch.first + batch.count < end and batch_can_grow(batch):
-            batch.count += 1
+    while first < end and not stopped(&worker.batch):
+        begin_batch(worker, first, end)
         integrate_batch(worker)
-        batch.first += batch.count
+        end_batch(worker)
+        first += worker.batch.count
     if worker.derivatives.information != NULL:
         flush_node_scores(&worker.moments, &worker.derivatives)

@@ -53,6 +53,15 @@ cdef inline void approximate(
     invert(root, out.scale, q)
 
 
+cdef void approximate_any(const Batch* batch, const double* u, Quadratic* out) noexcept nogil:
+    if batch.q == 2:
+        approximate(batch, u, out, 2)
+    elif batch.q == 3:
+        approximate(batch, u, out, 3)
+    else:
+        approximate(batch, u, out, batch.q)
+
+
 cdef inline void run_searches_of(
     Batch* batch, ModeSearch* searches, Py_ssize_t first, int count, double tolerance, int q
 ) noexcept nogil:

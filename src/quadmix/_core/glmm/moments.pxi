@@ -136,7 +136,8 @@ cdef inline void add_slice(Moments* moments, const Task* task, bint second, int 
         column = block.column_offsets[other]
         product = Gemm(
             left=task.first_derivatives + other * count * cells, left_h=count, left_i=1,
-            right=design_column(rows, column) + task.begin, right_c=block.stride, length=count,
+            right=design_column(rows, column) + task.begin, right_c=rows.design_stride,
+            length=count,
             out=<double*>moments.column_sums + (block.first_column + column) * stride,
             out_h=LANES, out_c=stride, alpha=1.0,
         )

@@ -25,14 +25,18 @@ cdef void reserve_recentring(
     own.column_means = reserve_doubles(arena, batch.model.column_count)
 
 
-cdef inline bint needs_recentring(const ModeSearch* search, bint exact, int q) noexcept nogil:
-    """Judge by the trace of the posterior precision. An exact rule loses only to rounding."""
+cdef inline double precision_trace(const ModeSearch* search, int q) noexcept nogil:
     cdef double[MAX_SQUARE] root
     cdef double trace = 0.0
     invert(search.scale, root, q)
     for k in range(q):
         trace += squared_norm(root + k * q + k, q - k)
-    return trace > (1e5 if exact else 100.0)
+    return trace
+
+
+cdef inline bint needs_recentring(const ModeSearch* search, Stage stage, int q) noexcept nogil:
+    """For Sobol points it always pays, since it also takes noise out of the scores."""
+    return stage == SOBOL or precision_trace(search, q) > 100.0
 
 
 cdef inline double sum_with_slope(

@@ -71,8 +71,7 @@ cdef void plan_slices(Rows* rows, const Grid* grid) noexcept nogil:
     if grid.scale == NULL or not rows.block.traits & USES_EXP or rows.block.weights != NULL:
         return
     for k in range(grid.q):
-        nodes, last = grid.axes[k].nodes, grid.axes[k].count - 1
-        bound += rows.axis_slopes[k] * larger(fabs(nodes[0]), fabs(nodes[last]))
+        bound += rows.axis_slopes[k] * axis_reach(grid, k)
     rows.has_exp = bound < MAX_PRODUCT_ETA
     if rows.has_exp and rows.block.traits & HAS_DIVISOR and bound > 21.0:
         rows.slice_rows = <int>(700.0 / (bound + 0.7))  # The product of divisors must stay finite.
@@ -99,7 +98,8 @@ cdef inline void fill_slice_of(
                 store(out.across_exp + line * SLICE_ROWS + i, exp_in_range(eta).value)
 
     out.row_step = 0 if rows.equal_slopes and tile.varying == 1 else 1
-    for j in range(tile.registers):
+    cdef int mirrors = tile.registers // 2 if tile.scrambling >= 0 else 0
+    for j in range(tile.registers - mirrors):
         for i in range(count if out.row_step else 1):
             eta = rows.slopes[0][begin + i] * load(tile.along + j * LANES)
             for k in range(1, tile.varying):
@@ -107,6 +107,11 @@ cdef inline void fill_slice_of(
             out.along[j * SLICE_ROWS + i] = eta
             if has_exp:
                 out.along_exp[j * SLICE_ROWS + i] = exp_in_range(eta).value
+    for j in range(mirrors):
+        for i in range(j * SLICE_ROWS, j * SLICE_ROWS + (count if out.row_step else 1)):
+            out.along[mirrors * SLICE_ROWS + i] = -out.along[i]
+            if has_exp:
+                out.along_exp[mirrors * SLICE_ROWS + i] = reciprocal(out.along_exp[i])
 
 
 cdef void fill_slice(SliceEta* out, const Task* task, const Grid* grid) noexcept nogil:
@@ -117,5 +122,7 @@ cdef void fill_slice(SliceEta* out, const Task* task, const Grid* grid) noexcept
         fill_slice_of(out, task, grid.centre, 2)
     elif grid.q == 3:
         fill_slice_of(out, task, grid.centre, 3)
+    elif grid.q == 4:
+        fill_slice_of(out, task, grid.centre, 4)
     else:
         fill_slice_of(out, task, grid.centre, grid.q)

@@ -36,6 +36,8 @@ cdef struct Rows:
     const Block* block
     Py_ssize_t origin, count  # These rows of the block are loaded.
     Py_ssize_t stride  # The arrays have this capacity.
+    const double* design  # This points to the first of them, in the first column.
+    Py_ssize_t design_stride
     # These come from the data and the coefficients. A row has eta = fixed_eta + slopes . u.
     ByRow y, denominator, fixed_eta
     ByRow[MAX_EXTRAS] extras
@@ -53,6 +55,7 @@ cdef struct Rows:
     ByRow[PREDICTOR_PAIRS] moments
     ByRow[PREDICTORS] adjoints
     ByRow scratch
+    ByRow spread, outer_d1, outer_d2  # These serve to average d1 and d2 over eta.
     # These describe the selected cluster, about its mode.
     Py_ssize_t begin, end
     double largest_eta  # This is infinite if exp(eta) must not be formed as a product.

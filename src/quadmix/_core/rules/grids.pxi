@@ -1,7 +1,7 @@
 # These functions build grids of nodes, and fill the tiles in which they are visited (tile.pxd).
 #
 # A tensor grid has a one-dimensional rule on each axis. A listed grid has arbitrary points, and is
-# visited as a single line.
+# visited as a single line. So is a sampled grid, whose Sobol points are made as they are needed.
 
 
 # This is a one-dimensional rule. For a listed grid `nodes` has a row for each component.
@@ -19,6 +19,7 @@ cdef struct Grid:
     bint normal_prior  # This says whether exp(-|u|^2 / 2) is part of the integrand.
     double log_volume
     Axis[MAX_EFFECTS] axes
+    SobolPoints sobol
     Py_ssize_t list_stride  # The rows of a listed grid's nodes are this far apart.
     int tiles_per_line, lines_per_tile
     Py_ssize_t lines, tiles
@@ -44,7 +45,7 @@ cdef void divide_into_tiles(Grid* grid) noexcept nogil:
 cdef void set_tensor_grid(Grid* grid, const ModeSearch* search, int q) noexcept nogil:
     """Centre and scale a grid whose axes are already set."""
     grid.q, grid.normal_prior, grid.list_stride, grid.lines = q, True, 0, 1
-    grid.centre, grid.scale = search.mode, search.scale
+    grid.centre, grid.scale, grid.sobol.table = search.mode, search.scale, NULL
     grid.log_volume = log_determinant(search.scale, q)
     for k in range(1, q):
         grid.lines *= grid.axes[k].count
@@ -56,9 +57,54 @@ cdef void set_listed_grid(
 ) noexcept nogil:
     """Offsets with weights are a discrete law. Others are points at which to read the integrand."""
     grid.q, grid.centre, grid.scale, grid.log_volume = q, centre, NULL, 0.0
-    grid.normal_prior = offsets.log_weights == NULL
+    grid.normal_prior, grid.sobol.table = offsets.log_weights == NULL, NULL
     grid.axes[0], grid.list_stride, grid.lines = offsets, stride, 1
     divide_into_tiles(grid)
+
+
+cdef void set_sampled_grid(
+    Grid* grid, const ModeSearch* search, SobolPoints sobol, int blocks, int q
+) noexcept nogil:
+    """Centre and scale this many blocks of each scrambling."""
+    grid.axes[0] = Axis(blocks * sobol.scramblings * LINE_NODES, NULL, NULL)
+    for k in range(1, q):
+        grid.axes[k] = Axis(1, NULL, NULL)
+    set_tensor_grid(grid, search, q)
+    grid.sobol = sobol
+    grid.log_volume -= log(grid.axes[0].count)
+
+
+cdef inline double axis_reach(const Grid* grid, int k) noexcept nogil:
+    """Give the largest size of a node on an axis of a grid that has a scale."""
+    if grid.sobol.table != NULL:
+        return 9.0
+    return larger(fabs(grid.axes[k].nodes[0]), fabs(grid.axes[k].nodes[grid.axes[k].count - 1]))
+
+
+cdef void fill_sampled_tile(
+    const Grid* grid, Py_ssize_t index, const LinearTerm* linear, Tile* tile
+) noexcept nogil:
+    """The second half of the tile mirrors the first, so that odd terms cancel."""
+    cdef double[BLOCK_POINTS] log_weights
+    cdef int q = grid.q
+    cdef double level = grid.log_volume + linear.intercept - 0.5 * squared_norm(grid.centre, q)
+    cdef vec even, odd, offset
+    tile.lines, tile.nodes, tile.registers = 1, LINE_NODES, LINE_NODES // LANES
+    tile.first_node, tile.varying, tile.has_divisors = 0, q, False
+    tile.scrambling = index % grid.sobol.scramblings
+    fill(tile.across, 0.0, q)
+    draw_block(&grid.sobol, index, tile.along, log_weights, q)
+    for j from 0 <= j < BLOCK_POINTS by LANES:
+        even, odd = load(log_weights + j) + level, splat(0.0)
+        for k in range(q):
+            offset = splat(0.0)
+            for axis in range(k, q):
+                offset += grid.scale[k * q + axis] * load(tile.along + axis * LINE_NODES + j)
+            store(tile.along + k * LINE_NODES + j, offset)
+            store(tile.along + k * LINE_NODES + j + BLOCK_POINTS, -offset)
+            even -= 0.5 * offset * offset
+            odd += (linear.slopes[k] - grid.centre[k]) * offset
+        tile.values[j // LANES], tile.values[(j + BLOCK_POINTS) // LANES] = even + odd, even - odd
 
 
 cdef inline void locate_lines(
@@ -105,7 +151,7 @@ cdef inline void fill_tile_of(
     tile.nodes = min(LINE_NODES, axis.count - tile.first_node)
     tile.registers = registers_for(tile.nodes)
     tile.lines = min(grid.lines_per_tile, grid.lines - first_line)
-    tile.varying, tile.has_divisors = varying, False
+    tile.varying, tile.has_divisors, tile.scrambling = varying, False, -1
 
     for j from 0 <= j < tile.nodes by LANES:
         real, node = first_lanes(tile.nodes - j), tile.first_node + j
@@ -145,12 +191,16 @@ cdef void fill_tile(
     """
     if grid.scale == NULL:
         fill_tile_of(grid, index, linear, tile, grid.q, grid.q)
+    elif grid.sobol.table != NULL:
+        fill_sampled_tile(grid, index, linear, tile)
     elif grid.q == 1:
         fill_tile_of(grid, index, linear, tile, 1, 1)
     elif grid.q == 2:
         fill_tile_of(grid, index, linear, tile, 1, 2)
     elif grid.q == 3:
         fill_tile_of(grid, index, linear, tile, 1, 3)
+    elif grid.q == 4:
+        fill_tile_of(grid, index, linear, tile, 1, 4)
     else:
         fill_tile_of(grid, index, linear, tile, 1, grid.q)
 

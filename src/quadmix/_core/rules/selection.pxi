@@ -4,17 +4,22 @@
 
 cdef void begin_rule(
     Rule* rule, const Settings* settings, const ModeSearch* search, const ShapeCheck* check,
-    const AxisSlopes* slopes, double rounding,
+    const AxisSlopes* slopes, double rounding, uint64_t seed,
 ) noexcept nogil:
     """Choose the first rule. `check` is NULL for an integrand that is known to be log-concave."""
     rule.stage, rule.halvings, rule.midpoints = FIXED_RULE, 0, False
     rule.shape = check.shape if check != NULL and settings.method == AUTOMATIC else LOG_CONCAVE
     rule.rounding, rule.tolerance = rounding, larger(settings.tolerance, 10.0 * rounding)
     rule.last_value = rule.last_change = rule.value = NAN
-    rule.error, rule.status = INFINITY, CONVERGED
+    rule.error, rule.status, rule.first_block, rule.steps_back = INFINITY, CONVERGED, 0, -1
     if settings.method != AUTOMATIC:
         if settings.method == ADAPTIVE and search.state != FOUND:
             rule.status = NO_PEAK
+        return
+
+    if settings.sobol.table != NULL:
+        begin_sampling(rule, settings)
+        rule.seed, rule.status = seed, SEVERAL_PEAKS if rule.shape >= MULTIMODAL else CONVERGED
         return
 
     # The built-in families fill whole registers on the first axis, so those nodes come free.
@@ -31,7 +36,9 @@ cdef void begin_rule(
     if rule.shape >= MULTIMODAL:
         rule.status = SEVERAL_PEAKS
     cdef bint regular = rule.shape == LOG_CONCAVE and search.state == FOUND
-    if not (regular and begin_gauss_hermite(rule, settings, slopes)):
+    if regular and settings.extrapolates and slopes.known:
+        begin_extrapolation(rule, settings, slopes)
+    elif not (regular and begin_gauss_hermite(rule, settings, slopes)):
         begin_trapezoid(rule, SINH_TRAPEZOID, settings.q)
 
 
@@ -41,6 +48,10 @@ cdef Detail rule_grid(
     """Build the rule's current grid, and say which sums over it advance_rule() needs."""
     if settings.method == DISCRETE:
         set_listed_grid(grid, search.mode, settings.rules[0], settings.list_stride, settings.q)
+        return TOTAL
+    if rule.stage == SOBOL:
+        sobol = SobolPoints(settings.sobol.table, rule.seed, settings.sobol.scramblings, rule.first_block)
+        set_sampled_grid(grid, search, sobol, rule.blocks - rule.first_block, settings.q)
         return TOTAL
     for k in range(settings.q):
         if rule.stage <= GAUSS_HERMITE:
@@ -63,22 +74,30 @@ cdef bint advance_rule(
             return accept(rule, settings, log_total(sums), rounding)
         rule.value, rule.error = log_total(sums), NAN
         return finish(rule, FIXED_ORDER)
-    if not (sums.total > 0.0 or rule.midpoints):
+    if not (sums.total > 0.0 or rule.midpoints or rule.first_block):
         rule.value, rule.error = log_total(sums), INFINITY
         return finish(rule, NO_PEAK)
+    if rule.stage == SOBOL:
+        return refine_sampling(rule, settings, sums)
+    if rule.stage == GAUSS_HERMITE and rule.steps_back >= 0:
+        return refine_extrapolation(rule, settings, grid, sums)
     if rule.stage == GAUSS_HERMITE:
         return refine_gauss_hermite(rule, settings, grid, sums)
     return refine_trapezoid(rule, settings, grid, sums)
 
 
-cdef void coarsen(Rule* rule, int q) noexcept nogil:
-    """Step back to the grid that the accepted one agreed with, which is within tolerance too."""
-    if rule.status != CONVERGED:
-        return
-    if rule.stage == GAUSS_HERMITE:
-        for k in range(q):  # Louis's identity loses digits, so it needs a few more nodes.
-            rule.orders[k] = max(rule.last_orders[k], 7)
-    elif rule.stage != FIXED_RULE:
+cdef bint coarsen(Rule* rule, const Settings* settings) noexcept nogil:
+    """Step back to any grid that the accepted one agreed with, which is within tolerance too.
+
+    Return whether the grid has changed.
+    """
+    if rule.status != CONVERGED or rule.stage == FIXED_RULE or rule.stage == SOBOL:
+        return False
+    if rule.stage != GAUSS_HERMITE:
         rule.step *= 2.0
-        for k in range(q):
+        for k in range(settings.q):
             rule.low[k], rule.high[k] = rule.low[k] >> 1, (rule.high[k] + 1) >> 1
+    elif rule.steps_back < 0:
+        for k in range(settings.q):  # Louis's identity loses digits, so it needs a few more nodes.
+            rule.orders[k] = max(rule.last_orders[k], 7)
+    return rule.stage != GAUSS_HERMITE or rule.steps_back < 0

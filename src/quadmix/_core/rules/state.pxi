@@ -21,6 +21,7 @@ cdef enum Stage:
     GAUSS_HERMITE  # Gauss-Hermite rules are tried in rising order.
     SINH_TRAPEZOID  # Trapezoid rules in t are tried, with x = 3 sinh(t / 3).
     UNIFORM_TRAPEZOID  # Trapezoid rules in x are tried, over all of the prior's mass.
+    SOBOL  # Scrambled Sobol points are drawn about the mode.
 
 
 # These settings are shared by all the integrals of one evaluation.
@@ -33,6 +34,9 @@ cdef struct Settings:
     double tail_mass  # An end of a trapezoid rule may hold this share of the mass, per unit of t.
     const Axis* rules  # This is the fixed rule, or those of the orders 1 to MAX_AUTOMATIC_ORDER.
     Py_ssize_t list_stride
+    bint extrapolates  # The automatic rule estimates its error as extrapolation.pxi does.
+    SobolPoints sobol  # If this has a table, the automatic rule samples.
+    int blocks  # Each scrambling has this many, or if that is 0, as many as the tolerance needs.
 
 
 # This holds the largest slope of any linear predictor on each axis of the grid. A row's density
@@ -50,6 +54,11 @@ cdef struct Rule:
     Shape shape
     int[MAX_EFFECTS] orders, last_orders
     int order_multiple  # The order on the first axis is a multiple of this.
+    int steps_back  # An extrapolation is this many steps below the orders in `last_orders`.
+    # It is -1 if the error is not extrapolated.
+    uint64_t seed
+    int first_block, blocks  # A sample has this many blocks, of which the first are already summed.
+    double[MAX_SCRAMBLINGS] deviations  # These are the scramblings' relative ones from the value.
     double step
     int halvings  # The trapezoid's step has been halved this often.
     int[MAX_EFFECTS] low, high  # These are the trapezoid's ends, in steps.

@@ -19,6 +19,7 @@ cdef struct GridSums:
     double[MAX_EFFECTS] first_moments
     double[MAX_SQUARE] second_moments
     double[MAX_EFFECTS] heaviest  # COVARIANCE on a listed grid notes its largest term's offset.
+    double[MAX_SCRAMBLINGS] by_scrambling  # These are the parts of the total, on a sampled grid.
     vec* terms  # These belong to the last tile.
     double* marginals  # [axis][node]
     double* point_values
@@ -32,6 +33,8 @@ cdef void reserve_sums(GridSums* sums, Arena* arena, int q) noexcept nogil:
 
 cdef void begin_sums(GridSums* sums, const Grid* grid, Detail detail) noexcept nogil:
     sums.detail, sums.log_scale, sums.total = detail, -INFINITY, 0.0
+    if grid.sobol.table != NULL:
+        fill(sums.by_scrambling, 0.0, MAX_SCRAMBLINGS)
     if detail != TOTAL:
         fill(sums.first_moments, 0.0, grid.q)
     if detail == COVARIANCE:
@@ -46,6 +49,8 @@ cdef inline double log_total(const GridSums* sums) noexcept nogil:
 
 cdef void rescale_sums(GridSums* sums, const Grid* grid, double ratio) noexcept nogil:
     sums.total *= ratio
+    for k in range(MAX_SCRAMBLINGS if grid.sobol.table != NULL else 0):
+        sums.by_scrambling[k] *= ratio
     for k in range(grid.q if sums.detail != TOTAL else 0):
         sums.first_moments[k] *= ratio
         for j in range(grid.q if sums.detail == COVARIANCE else 0):
@@ -130,6 +135,8 @@ cdef void add_tile(GridSums* sums, const Grid* grid, Tile* tile) noexcept nogil:
         terms[cell] = tile_term(tile, cell, sums.log_scale)
         total += terms[cell]
     sums.total += lane_sum(total)
+    if tile.scrambling >= 0:
+        sums.by_scrambling[tile.scrambling] += lane_sum(total)
     if sums.detail != TOTAL:
         add_first_moments(sums, tile, grid.q)
     if sums.detail == COVARIANCE:

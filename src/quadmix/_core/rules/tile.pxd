@@ -19,6 +19,7 @@ cdef struct Tile:
     int nodes, registers  # These are counts for one line.
     int first_node  # This is the index on the first axis at which the lines start.
     int varying  # This many components of u vary along a line.
+    int scrambling  # This numbers that of a tile of Sobol points, and is otherwise -1.
     double* along  # [component][node]
     double* across  # [line][component]
     int* indices  # [line][axis]

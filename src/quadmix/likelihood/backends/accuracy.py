@@ -1,16 +1,24 @@
 """This module chooses the quadrature rules of a fit. To the optimiser they are just accuracies."""
 
+import math
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import NamedTuple
 
-from ..._limits import MAX_AUTOMATIC_EFFECTS, MAX_GRID_NODES
-from ...quadrature.schemes import QuadratureOptions
+from ..._limits import MAX_GRID_NODES, MAX_PASS_WORK
+from ...quadrature.schemes import MOST_SAMPLES, QuadratureOptions, check_options, prefers_samples
 
 Accuracy = QuadratureOptions
 
-# This is the order of the rough rule, by the number of effects. With more, no rough rule pays.
-_ROUGH_ORDERS = {1: 7, 2: 5, 3: 5, 4: 5, 5: 3, 6: 3}
+GRID_TOLERANCE, SAMPLE_TOLERANCE = 1e-3, 0.05  # These are the defaults for a fit.
+# This is the order of the rough rule, by the number of directions. With more, it is of no use.
+_ROUGH_ORDERS = {1: 7, 2: 5, 3: 4, 4: 4, 5: 3, 6: 3}
 _LEAST_LOUIS_ORDER = 5
+_LEAST_POOLED = 25  # With this many clusters, their errors can be judged by their total alone.
+_ROUGH_SAMPLES, _STEP_SAMPLES, _MOST_STEP_SAMPLES = 192, 768, 2**15
+_SAMPLE_RATE = 0.72  # The error of Sobol points falls about as this power of their number.
+# These errors in a typical cluster's value keep the estimates and standard errors to their promise.
+_GRID_STEP_ERROR, _SAMPLE_STEP_ERROR = 3e-5, 9e-3
 
 
 class InformationQuality(Enum):
@@ -25,48 +33,136 @@ class InformationQuality(Enum):
     POOR = auto()  # It is of no use.
 
 
+class IntegralSizes(NamedTuple):
+    """IntegralSizes say what a fit must integrate. `weight` is that of all the clusters.
+
+    `directions` has the most dimensions that the automatic rule needs at each level of grouping,
+    and is empty if there is a closed form. `clusters` counts those of each level.
+    """
+
+    effects: int
+    directions: tuple[int, ...]
+    rows: int
+    clusters: tuple[int, ...]
+    weight: float
+
+
 @dataclass(frozen=True)
 class AccuracyPlan:
     """An AccuracyPlan lists the accuracies at which a fit may evaluate its objective.
 
+    Errors are those of the total, with clusters of a typical weight of 1.
+
     Attributes
     ----------
-    target
-        The one whose value is to be maximised.
-    information
-        The quality of the information at the target.
+    tol
+        The error allowed in the maximum.
+    target, information
+        The accuracy at which the steps end, and the quality of the information there.
     rough, rough_pays
         A cheap one for the first steps, and whether it saves time on the way to the target.
+    reference
+        One against which the error of an integer order can be measured.
+    step_error
+        The error allowed at the last step. Above `tol`, the value is then found again on its own.
     finer
         One whose information may hold where the target's is doubtful, if there is one.
-    reference
-        One against which the target's error can be measured, if there is one.
     """
 
+    tol: float
     target: Accuracy
     information: InformationQuality
     rough: Accuracy
     rough_pays: bool
-    finer: Accuracy | None
-    reference: Accuracy | None
+    reference: Accuracy
+    step_error: float
+    finer: Accuracy | None = None
 
-    def tightened(self, ratio: float) -> Accuracy:
-        """Return a controlled target with its error multiplied by about this ratio."""
-        return replace(self.target, tol=max((self.target.tol or 0) * ratio, 1e-12))
+    @property
+    def samples(self) -> bool:
+        return self.target.samples is not None
+
+    def allowed_at_step(self, least_curvature: float) -> float:
+        """Return the error at which a grid's information is right even where it is the least."""
+        if self.samples:
+            return self.step_error
+        return min(self.step_error, (5e-4 if self.target.pools else 5e-6) * least_curvature)
 
 
-def plan_accuracy(order: int | None, tol: float, effects: int, directions: int, is_exact: bool) -> AccuracyPlan:
-    """`order` is the user's, or None, and `tol` is the error allowed in one cluster."""
-    automatic = Accuracy(None, True, tol)
-    rough = Accuracy(_ROUGH_ORDERS.get(directions, 3), True, None, mode_tolerance=1e-3, is_rough=True)
-    target, quality, finer = automatic, InformationQuality.CONTROLLED, None
-    if is_exact:
+def tightened(accuracy: Accuracy, ratio: float, *, for_steps: bool) -> Accuracy | None:
+    """Return an automatic accuracy with its error times about this ratio, or None if none has."""
+    # A fit's total error does not fall quite in proportion to the tolerance of each cluster.
+    margin = 0.5 if accuracy.pools else 0.05
+    tol = max((accuracy.tol or 0) * max(margin * ratio, 1e-5), 1e-12)
+    if accuracy.samples is None:
+        return replace(accuracy, tol=tol) if tol != accuracy.tol else None
+    most = _MOST_STEP_SAMPLES if for_steps else MOST_SAMPLES
+    if accuracy.samples >= most or (accuracy.samples > most * ratio and not for_steps):
+        return None  # The error falls no faster than the number of points grows.
+    samples = accuracy.samples / (0.9 * ratio) ** (1 / _SAMPLE_RATE)
+    return replace(accuracy, tol=tol, samples=math.ceil(min(samples, most)))
+
+
+def plan_accuracy(order: int | None, tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:
+    """`order` and `tol` are the user's, or None."""
+    each = (tol or SAMPLE_TOLERANCE) / math.sqrt(sizes.weight)
+    samples = any(prefers_samples(count, each) for count in sizes.directions)
+    plan = _plan_samples(tol, sizes) if samples else _plan_grids(tol, sizes)
+    if order is None or not sizes.directions:
+        nodes = math.prod(4096 if samples and d > 4 else 8**d for d in sizes.directions)
+        _require_feasible(nodes, sizes, "use fewer random effects, or a sample of the clusters")
+        return plan
+    _require_feasible(order**sizes.effects, sizes, "use order='auto', or a lower order")
+    target, quality = Accuracy(order, True, None), InformationQuality.POOR
+    if order >= _LEAST_LOUIS_ORDER:
+        quality = InformationQuality.DOUBTFUL
+    finer = replace(target, order=order + 2)
+    return replace(
+        plan,
+        tol=tol or GRID_TOLERANCE,
+        target=target,
+        information=quality,
+        finer=finer if (order + 2) ** sizes.effects <= MAX_GRID_NODES else None,
+    )
+
+
+def _require_feasible(nodes: int, sizes: IntegralSizes, remedy: str) -> None:
+    if nodes <= MAX_GRID_NODES and nodes * sizes.rows > MAX_PASS_WORK:
+        raise ValueError(
+            f"every step of this fit would evaluate {sizes.rows:,} rows at about {nodes:,} nodes "
+            f"each, past the limit of {MAX_PASS_WORK:.0e} in all, so it would take days; {remedy}"
+        )
+
+
+def _plan_samples(tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:
+    """The errors of independent scramblings add in squares. Clusters of low rank still get grids."""
+    tol, pools = tol or SAMPLE_TOLERANCE, sizes.clusters[0] >= _LEAST_POOLED
+    each = _SAMPLE_STEP_ERROR * min(math.sqrt(tol / SAMPLE_TOLERANCE), 1)
+    step_error, on_grids = each * math.sqrt(sizes.weight), min(0.2 * tol / sizes.weight, 1e-4)
+    target = Accuracy(None, True, on_grids, samples=_STEP_SAMPLES, pools=pools)
+    rough = replace(target, tol=1e-3, samples=_ROUGH_SAMPLES, pools=True, mode_tolerance=0.1)
+    reference = check_options("auto", True, None)
+    return AccuracyPlan(tol, target, InformationQuality.CONTROLLED, rough, True, reference, step_error)
+
+
+def _plan_grids(tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:
+    """Give each cluster a share of the tolerance.
+
+    A cluster's error estimate is under a quarter of its tolerance, so twice an equal share adds up
+    to half of the fit's. The typical estimate is far smaller, so very many clusters get more, lest
+    each cost more as they grow in number; the search checks the total. The upper bound is for the
+    standard errors, and the lower is near rounding.
+    """
+    tol, directions = tol or GRID_TOLERANCE, sum(sizes.directions)
+    share = 2 * tol / sizes.weight
+    each = min(max(share, min(25 * share, 1e-4 * tol), 1e-12), 1e-5)
+    target = reference = Accuracy(None, True, each, may_sample=False)
+    rough = Accuracy(_ROUGH_ORDERS.get(directions, 3), True, None, 1e-3, is_rough=True)
+    quality, step_error = InformationQuality.CONTROLLED, tol
+    if not directions:
         quality = InformationQuality.EXACT
-    elif order is not None:
-        target, quality = Accuracy(order, True, None), InformationQuality.POOR
-        if order >= _LEAST_LOUIS_ORDER:
-            quality = InformationQuality.DOUBTFUL
-        if (order + 2) ** effects <= MAX_GRID_NODES:
-            finer = replace(target, order=order + 2)
-    reference = automatic if directions <= MAX_AUTOMATIC_EFFECTS else None
-    return AccuracyPlan(target, quality, rough, directions in _ROUGH_ORDERS, finer, reference)
+    elif directions > 1 and sizes.clusters[-1] >= _LEAST_POOLED:
+        # A bias adds up over the clusters, while a standard error falls only as their root.
+        each = _GRID_STEP_ERROR * min(math.sqrt(500 / sizes.weight), 1) * min(tol / GRID_TOLERANCE, 1)
+        target, step_error = replace(target, tol=each, pools=True), each * sizes.weight
+    return AccuracyPlan(tol, target, quality, rough, directions in _ROUGH_ORDERS, reference, step_error)

@@ -11,10 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._checks import Floats
+from ..._core.records import COEFFICIENT
 from ..._core.small_arrays import weighted_sum
 from ...quadrature.integrals import Integrals
 from ...quadrature.mixing import MixingComponent
 from .accuracy import Accuracy
+
+
+NO_COEFFICIENTS = np.empty(0, dtype=COEFFICIENT)
 
 
 class BackendRequest(NamedTuple):
@@ -84,9 +88,20 @@ class Backend(ABC):
     def total(self, by_cluster: Floats) -> float:
         return weighted_sum(np.ascontiguousarray(by_cluster, dtype=np.float64), self.weights)
 
-    def directions(self, coefficients: Floats) -> int:
-        """Return the most dimensions that the automatic rule would have for any cluster."""
-        return 0 if self.is_exact else coefficients.shape[1] - 1
+    def total_errors(self, integrals: Integrals) -> tuple[float, float]:
+        """Return the total error of the grids, which are biased, and of the independent samples."""
+        if integrals.sampled is False:
+            return self.total(integrals.errors), 0.0
+        squares = np.where(integrals.sampled, integrals.errors**2, 0)
+        squares *= 1 if self.weights is None else self.weights
+        return self.total(np.where(integrals.sampled, 0, integrals.errors)), self.total(squares) ** 0.5
+
+    def total_error(self, integrals: Integrals) -> float:
+        return sum(self.total_errors(integrals))
+
+    def directions(self, coefficients: Floats) -> tuple[int, ...]:
+        """Return the most dimensions that the automatic rule needs, at each level that has one."""
+        return () if self.is_exact else (coefficients.shape[1] - 1,)
 
 
 class LocalBackend(Backend):

@@ -39,12 +39,8 @@ class ClusteredBackend(LocalBackend):
     def derivatives(self, request: BackendRequest, warm_start: Any) -> CoefficientDerivatives:
         clusters, count = self.data.clusters, len(request.wanted)
         modes = np.zeros((clusters, request.effects)) if warm_start is None else warm_start.copy()
-        scores = np.empty((clusters, count)) if request.scores else None
-        run = self._pass(normal_scheme(request.accuracy, request.effects), request, modes, count)
-        integrals, gradients, uppers = run.derivatives(request, scores)
-        with np.errstate(all="ignore"):
-            matrix = mirrored(uppers.sum(axis=0)) if request.information else None
-            return CoefficientDerivatives(integrals, gradients.sum(axis=0), matrix, scores, modes)
+        scheme = normal_scheme(request.accuracy, request.effects)
+        return self._pass(scheme, request, modes, count).summed_derivatives(request)
 
     def integrate(
         self, request: BackendRequest, law: MixingComponent, posterior: bool
@@ -70,7 +66,7 @@ class ClusteredBackend(LocalBackend):
         """Return the log-likelihood of some clusters at given effects."""
         coefficients, offsets = request.coefficients, np.arange(self.data.clusters + 1)
         without = np.c_[coefficients[:, 0], np.zeros(len(coefficients))]
-        shifted = ShiftedPasses(self.data, offsets, without, coefficients[:, 1:])
+        shifted = ShiftedPasses(self.data, offsets[:-1], offsets[1:], without, coefficients[:, 1:])
         scheme = normal_scheme(Accuracy(1, False, None), 1)
         passes = (shifted.at(scheme, u[part], owners[part])[0] for part in shifted.parts(owners))
         return np.concatenate([each.run(request.workers).values for each in passes])

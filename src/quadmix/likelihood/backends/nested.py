@@ -9,15 +9,17 @@ import numpy as np
 from ..._checks import Floats, Integers
 from ..._core import engine
 from ...quadrature.batches import RunningMoments
-from ...quadrature.integrals import Integrals
+from ...quadrature.integrals import Integrals, Status
 from ...quadrature.mixing import MixingComponent
 from ...quadrature.schemes import normal_scheme
-from .base import BackendRequest, CoefficientDerivatives, LocalBackend, WorkingModel
+from .base import NO_COEFFICIENTS, BackendRequest, CoefficientDerivatives, LocalBackend, WorkingModel
 from .clustered import ClusteredBackend
 from .metropolis import metropolis
 from .outer import OuterIntegral
 from .outer_derivatives import OuterDerivatives
-from .passes import MODES_ONLY
+from .passes import MODES_ONLY, EnginePass
+
+_MOST_SHARED = 4  # A level with more effects than this may be sampled, and so needs its own rule.
 
 
 def _members(offsets: Integers, owners: Integers) -> tuple[Integers, Integers]:
@@ -42,13 +44,57 @@ class NestedBackend(LocalBackend):
         self.weights, self.clusters = weights, len(offsets) - 1
         self._weights_or_ones = np.ones(self.clusters) if weights is None else weights
 
-    def _outer(self, request: BackendRequest, effects: int | None = None) -> OuterIntegral:
-        return OuterIntegral(self.inner.data, self.offsets, request, effects or self.outer_effects)
+    def directions(self, coefficients: Floats) -> tuple[int, ...]:
+        inner_effects = coefficients.shape[1] - 1 - self.outer_effects
+        return () if self.is_exact else (self.outer_effects, inner_effects)
+
+    def _outer(
+        self, request: BackendRequest, effects: int | None = None, chosen: Any = slice(None)
+    ) -> OuterIntegral:
+        runs = self.offsets[:-1][chosen], self.offsets[1:][chosen]
+        return OuterIntegral(self.inner.data, *runs, request, effects or self.outer_effects)
 
     def derivatives(self, request: BackendRequest, warm_start: Any) -> CoefficientDerivatives:
-        outer = self._outer(request)
-        scheme = normal_scheme(outer.inner.accuracy, outer.inner.effects)
-        return OuterDerivatives(outer, scheme, self._weights_or_ones).run()
+        return self._derivatives(request, self.outer_effects, warm_start)
+
+    def _derivatives(self, request: BackendRequest, outer: int, start: Any) -> CoefficientDerivatives:
+        """Use shared grids wherever they serve, and a rule at each outer node for the rest."""
+        accuracy, inner = request.accuracy, request.effects - outer
+        # The engine does not check the shape over v, which only the total of a fit can do without.
+        is_checked = self.inner.data.compiled.log_concave or accuracy.pools or accuracy.is_rough
+        is_free = accuracy.order is None or accuracy.is_rough
+        if not (is_free and is_checked and max(outer, inner) <= _MOST_SHARED):
+            return self._node_by_node(request, outer, slice(None))
+        found = self._on_shared_grids(request, outer, start)
+        left = np.flatnonzero(found.integrals.statuses == Status.NODE_LIMIT)
+        if not len(left):
+            return found
+        rest, whole = self._node_by_node(request, outer, left), found.integrals
+        whole.values[left], whole.errors[left] = rest.integrals.values, rest.integrals.errors
+        whole.statuses[left] = rest.integrals.statuses
+        if found.scores is not None:
+            found.scores[left] = rest.scores
+        with np.errstate(all="ignore"):  # Far from the data these overflow; callers test the value.
+            matrix = None if found.information is None else found.information + rest.information
+            return found._replace(gradient=found.gradient + rest.gradient, information=matrix)
+
+    def _on_shared_grids(self, request: BackendRequest, outer: int, start: Any) -> CoefficientDerivatives:
+        """The engine has the inner effects first, and so does its warm start, the joint mode."""
+        data, effects, wanted = self.inner.data, request.effects, request.wanted.copy()
+        order = np.r_[0, 1 + outer : 1 + effects, 1 : 1 + outer]
+        wanted["effect"] = np.argsort(order)[wanted["effect"]]
+        modes = np.zeros((data.clusters, effects)) if start is None else start.copy()
+        scheme = normal_scheme(replace(request.accuracy, may_sample=False), effects)
+        chunks = data.cut_chunks(len(wanted), self.offsets)
+        run = EnginePass(data, scheme, request.coefficients[None, :, order], chunks, self.clusters, modes)
+        run.nest(self.offsets, outer, self.weights)
+        return run.summed_derivatives(request._replace(wanted=wanted))
+
+    def _node_by_node(self, request: BackendRequest, outer: int, chosen: Any) -> CoefficientDerivatives:
+        integral = self._outer(request, outer, chosen)
+        if not len(request.wanted):
+            return CoefficientDerivatives.zero(request, integral.integrate().results)
+        return OuterDerivatives(integral, self._weights_or_ones[chosen]).run()
 
     def integrate(
         self, request: BackendRequest, law: MixingComponent, posterior: bool
@@ -76,8 +122,10 @@ class NestedBackend(LocalBackend):
 
     def _levels(self, request: BackendRequest, outer: int, posterior: bool) -> Sequence[Integrals]:
         """Return the integrals, and on request the posterior of u at both levels."""
-        integral = self._outer(request, outer)
-        return self._posteriors(integral) if posterior else [integral.integrate().results]
+        if posterior:
+            return self._posteriors(self._outer(request, outer))
+        found = self._derivatives(request._replace(wanted=NO_COEFFICIENTS), outer, None)
+        return [replace(found.integrals, modes=None)]
 
     def _posteriors(self, outer: OuterIntegral) -> tuple[Integrals, Integrals]:
         """Return those of both levels. The inner modes are those given the outer mode."""
@@ -142,7 +190,11 @@ class NestedBackend(LocalBackend):
         self, request: BackendRequest, columns: Floats, warm_start: Any
     ) -> WorkingModel:
         outer, found = self._outer(request._replace(accuracy=MODES_ONLY)), []
-        points, owners = outer.integrate().modes, np.arange(self.clusters)
+        owners = np.arange(self.clusters)
+        if warm_start is None:
+            points = outer.integrate().modes
+        else:
+            points = warm_start[self.offsets[:-1], -self.outer_effects :]
         for part in outer.parts(owners, len(request.coefficients) ** 2):
             run = outer.at(outer.scheme, points[part], owners[part], modes=True)[0]
             found.append(run.working_model(columns, request.workers, self._weights_or_ones[part]))

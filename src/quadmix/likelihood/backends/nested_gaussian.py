@@ -46,7 +46,7 @@ class NestedGaussianBackend(NestedBackend):
     """This backend integrates out the outer effects v and the inner effects u in closed form."""
 
     is_exact, difference_step = True, 1e-5
-    _derivatives: GaussianDerivatives | None = None
+    _closed_form: GaussianDerivatives | None = None
 
     @cached_property
     def sums(self) -> GaussianSums:
@@ -55,11 +55,9 @@ class NestedGaussianBackend(NestedBackend):
         return GaussianSums(blocks, range(len(blocks)), weights)
 
     def derivatives(self, request: BackendRequest, warm_start: Any) -> CoefficientDerivatives:
-        if not request.accuracy.adaptive:
-            return super().derivatives(request, warm_start)
-        if (own := self._derivatives) is None or own.wanted is not request.wanted:
+        if (own := self._closed_form) is None or own.wanted is not request.wanted:
             own = GaussianDerivatives(self.sums, request, self.offsets, self.outer_effects)
-            self._derivatives = own
+            self._closed_form = own
         return own(request)
 
     def _laws(self, coefficients: Floats, outer: int) -> _Laws:

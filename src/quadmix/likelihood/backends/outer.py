@@ -17,7 +17,7 @@ from .base import BackendRequest
 from .passes import EngineData, ShiftedPasses
 
 DIFFERENCE_STEP = 1e-2  # A step this wide keeps the inner integrals' noise out of the curvature.
-_INNER_SHARE = 0.2  # The inner integrals get this share of the tolerance.
+_INNER_SHARE, _SAMPLED_SHARE = 0.2, 0.7  # The inner integrals get this share of the tolerance.
 
 
 class OuterIntegral(ShiftedPasses):
@@ -27,19 +27,24 @@ class OuterIntegral(ShiftedPasses):
     """
 
     def __init__(
-        self, data: EngineData, offsets: Integers, request: BackendRequest, outer: int
+        self, data: EngineData, firsts: Integers, ends: Integers, request: BackendRequest, outer: int
     ) -> None:
         accuracy, coefficients = request.accuracy, request.coefficients
         inner = np.delete(coefficients, slice(1, 1 + outer), axis=1)
-        super().__init__(data, offsets, inner, coefficients[:, 1 : 1 + outer])
-        self.workers, self.outer_effects, self.clusters = request.workers, outer, len(offsets) - 1
+        super().__init__(data, firsts, ends, inner, coefficients[:, 1 : 1 + outer])
+        self.workers, self.outer_effects, self.clusters = request.workers, outer, len(firsts)
         self.accuracy = inner_accuracy = accuracy
-        self.tol = accuracy.tol if accuracy.order is None else None
-        if self.tol is not None:
+        self.tol, most = None, int((ends - firsts).max())
+        if accuracy.order is None:
             # The inner errors add up, and must not be mistaken for changes between outer rules.
-            self.accuracy = replace(accuracy, tol=(1 - _INNER_SHARE) * self.tol)
-            share = max(_INNER_SHARE * self.tol / int(np.diff(offsets).max()), 1e-13)
-            inner_accuracy = replace(accuracy, tol=share)
+            inner_is_sampled = accuracy.is_sampled(inner.shape[1] - 1)
+            self.tol = accuracy.tolerance(inner_is_sampled or accuracy.is_sampled(outer))
+            if self.tol < np.inf:
+                accuracy = replace(accuracy, tol=self.tol)
+            share = _SAMPLED_SHARE if inner_is_sampled else _INNER_SHARE
+            self.accuracy = accuracy.scaled(1 - share)
+            share /= most**0.5 if inner_is_sampled else most
+            inner_accuracy = accuracy.scaled(max(share, 1e-13 / accuracy.tolerance(False)))
         elif accuracy.mode_tolerance is None:
             inner_accuracy = replace(accuracy, mode_tolerance=1e-10)
         self.inner = request._replace(accuracy=inner_accuracy, coefficients=inner)
@@ -58,7 +63,9 @@ class OuterIntegral(ShiftedPasses):
             heights, own = values[part] - (points[part] ** 2).sum(axis=1) / 2, owners[part]
             np.maximum.at(self.highest, own, heights)
             shares = np.exp(heights - self.highest[own])
-            errors = np.where(shares > 0, shares * np.add.reduceat(found.errors, edges[:-1]), 0)
+            power = 2 if self.scheme.samples and not self.scheme.common_points else 1
+            errors = np.add.reduceat(found.errors**power, edges[:-1]) ** (1 / power)
+            errors = np.where(shares > 0, shares * errors, 0)
             statuses = np.maximum.reduceat(found.statuses, edges[:-1]) * (shares > 1e-6)
             np.maximum.at(self.inner_errors, own, errors)
             np.maximum.at(self.inner_statuses, own, statuses)
@@ -77,10 +84,13 @@ class OuterIntegral(ShiftedPasses):
     ) -> BatchIntegrator:
         concave, effects = self.data.compiled.log_concave, self.outer_effects
         hints = IntegrandHints(final_grid, concave, query_slope, DIFFERENCE_STEP)
+        if self.accuracy.is_sampled(effects) and not self.accuracy.common_points:
+            hints = replace(hints, first_seed=int(self.data.seeds.sum() >> 1) + 1)
         scheme = normal_scheme(self.accuracy, effects)
         done = BatchIntegrator(self.integrand, self.clusters, effects, scheme, hints, callback)
         results, statuses = done.run(1).results, self.inner_statuses
         results.errors[:] += self.inner_errors
+        results.sampled |= self.scheme.samples
         if self.tol is not None:  # An inner miss matters only if the total misses too.
             within = results.errors <= self.tol
             statuses[within & (statuses <= Status.ROUNDING)] = Status.CONVERGED

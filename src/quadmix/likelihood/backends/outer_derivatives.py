@@ -18,10 +18,8 @@ class OuterDerivatives:
     times the effect. So the inner passes are asked only for coefficients on 1 and on inner effects.
     """
 
-    def __init__(
-        self, outer: OuterIntegral, scheme: engine.QuadratureScheme, weights: Floats
-    ) -> None:
-        self.outer, self.scheme, self.weights = outer, scheme, weights
+    def __init__(self, outer: OuterIntegral, weights: Floats) -> None:
+        self.outer, self.weights = outer, weights
         q, count, inner = outer.outer_effects, len(outer.inner.wanted), outer.inner.wanted.copy()
         self.multipliers = np.where(inner["effect"] <= q, inner["effect"], 0)
         inner["effect"] = np.maximum(inner["effect"] - q, 0)
@@ -54,7 +52,7 @@ class OuterDerivatives:
 
     def _at(self, points: Floats, owners: Integers, information: bool) -> tuple[Floats, ...]:
         """Return the log integrand, its scores, its gradient in v, and the inner derivatives."""
-        run, edges = self.outer.at(self.scheme, points, owners)
+        run, edges = self.outer.at(self.outer.scheme, points, owners)
         request = self.outer.inner._replace(wanted=self.inner_wanted, information=information)
         found, gradients, uppers = run.derivatives(request)
         monomials = np.c_[np.ones(len(points)), points]

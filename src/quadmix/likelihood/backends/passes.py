@@ -1,6 +1,7 @@
 """This module runs the engine over rows, on one thread or several."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from ..._core.records import CHUNK, PADDING, RowBlock
 from ..._threads import share
 from ...quadrature.integrals import Integrals
 from ...quadrature.schemes import QuadratureOptions
-from .base import BackendRequest, WorkingModel
+from .base import BackendRequest, CoefficientDerivatives, WorkingModel
+from .seeds import cluster_seeds
 
 MODES_ONLY = QuadratureOptions(1, True, None, mode_tolerance=1e-2, is_rough=True)
 _LEAST_SHARED_WORK = 2e6  # This many rows times nodes take about half a millisecond.
@@ -20,6 +22,7 @@ _ROW_OVERHEAD = 100  # A row costs as much as this many nodes, besides its own.
 _CLUSTER_OVERHEAD = 8  # A cluster costs as much as this many rows, besides its own.
 _MOST_CHUNK_SUMS = 2**23  # The chunks of one pass have room for this many sums in all.
 _MOST_INTEGRALS = 2**20  # A shifted pass has at most about this many.
+_LEAST_SPARSE_COLUMNS, _MOST_SPARSE_SHARE = 24, 0.25
 _ONE_CLUSTER = read_only(np.array([(0, 1, 0, 0)], dtype=CHUNK))
 
 
@@ -73,17 +76,34 @@ class EngineData:
         self._offsets = [block.row_offsets for block in self.loaded]
         self.clusters = len(self._offsets[0]) - 1
         self.rows = sum([offsets.item(-1) for offsets in self._offsets])
-        self.chunks = self._cut_chunks(256)
+        self.chunks = self.cut_chunks()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self.blocks, self.weights, self.queries)
 
-    def _cut_chunks(self, most: int) -> NDArray[np.void]:
-        """Return ranges of clusters of like cost. They depend on the data alone, as the sums do."""
+    @cached_property
+    def seeds(self) -> NDArray[np.uint64]:
+        return cluster_seeds(self.loaded)
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        """Whether there are many design columns, and most of their entries are zero."""
+        if sum([len(block.design) for block in self.blocks]) < _LEAST_SPARSE_COLUMNS:
+            return False
+        some = [block.design[:, :: len(block.response) // 100 + 1].ravel() for block in self.blocks]
+        return bool(np.mean(np.concatenate(some) != 0) < _MOST_SPARSE_SHARE)
+
+    def cut_chunks(self, size: int = 1, runs: Integers | None = None) -> NDArray[np.void]:
+        """Return ranges of like cost, so few that each can have a square matrix of this size.
+
+        They are of clusters, or of `runs` of those. They depend on the data alone, as the sums do.
+        """
         if self.clusters == 1:
             return _ONE_CLUSTER
-        count = min(max(self.clusters // 32, 16), self.clusters, most)
         cost = sum(self._offsets, _CLUSTER_OVERHEAD * np.arange(self.clusters + 1))
+        cost = cost if runs is None else cost[runs]
+        most = min(max(_MOST_CHUNK_SUMS // max(size, 1) ** 2, 2), 256)
+        count = min(max(self.clusters // 32, 16), len(cost) - 1, most)
         # A chunk may be empty, beside a giant cluster.
         edges = np.searchsorted(cost, np.arange(count + 1) * cost[-1] // count)
         chunks = np.zeros(count, dtype=CHUNK)
@@ -91,10 +111,7 @@ class EngineData:
         return chunks
 
     def chunks_for(self, size: int) -> NDArray[np.void]:
-        """Return so few chunks that each can have its own square matrix of this size."""
-        if len(self.chunks) * size**2 <= _MOST_CHUNK_SUMS:
-            return self.chunks
-        return self._cut_chunks(max(_MOST_CHUNK_SUMS // size**2, 2))
+        return self.chunks if len(self.chunks) * size**2 <= _MOST_CHUNK_SUMS else self.cut_chunks(size)
 
 
 def _unpickled(blocks: list[RowBlock], weights: Any, queries: Queries | None) -> EngineData:
@@ -120,6 +137,7 @@ class EnginePass:
         chunks: NDArray[np.void],
         count: int,
         modes: Floats | None = None,
+        seeded_by: EngineData | None = None,
     ) -> None:
         self.data, self.chunks, self.cost = data, len(chunks), scheme.typical_nodes + _ROW_OVERHEAD
         own = self.found = Integrals(np.empty(count), np.empty(count), np.empty(count, "i1"), modes)
@@ -127,6 +145,17 @@ class EnginePass:
         self.job = engine.ClusterIntegration(
             data.compiled, scheme, coefficients, chunks, own.values, own.errors, own.statuses, modes
         )
+        self.weights = data.weights
+        if scheme.samples:
+            own.sampled = True
+            if not scheme.common_points:
+                self.job.use_seeds((seeded_by or data).seeds)
+
+    def nest(self, offsets: Integers, outer_effects: int, weights: Floats | None) -> None:
+        """Make it a pass over runs of clusters, which share their last effects and a weight."""
+        self.job.nest(offsets, outer_effects)
+        self.weights = None if weights is None else weights.repeat(np.diff(offsets))
+        self.cost *= self.data.clusters / (len(offsets) - 1)
 
     def run(self, workers: int) -> Integrals:
         rows = len(self.found.values) * (self.data.rows / self.data.clusters + _CLUSTER_OVERHEAD)
@@ -152,9 +181,19 @@ class EnginePass:
         """Return also each chunk's gradient, and on request the upper half of its information."""
         gradients = np.zeros((self.chunks, count := len(request.wanted)))
         uppers = np.zeros((self.chunks, count, count)) if request.information else None
-        self.job.request_derivatives(request.wanted, self.data.weights, gradients, uppers, scores)
+        sums = gradients, uppers, scores
+        self.job.request_derivatives(request.wanted, self.weights, *sums, self.data.is_sparse)
         self.cost *= 3
         return self.run(request.workers), gradients, uppers
+
+    def summed_derivatives(self, request: BackendRequest) -> CoefficientDerivatives:
+        """Return the totals over the chunks, with the modes as a warm start."""
+        shape = len(self.found.values), len(request.wanted)
+        scores = np.empty(shape) if request.scores else None
+        found, gradients, uppers = self.derivatives(request, scores)
+        with np.errstate(all="ignore"):  # Far from the data these overflow; callers test the value.
+            matrix = mirrored(uppers.sum(axis=0)) if request.information else None
+            return CoefficientDerivatives(found, gradients.sum(axis=0), matrix, scores, found.modes)
 
     def working_model(
         self, effect_columns: Floats, workers: int, chunk_weights: Floats | None = None
@@ -164,7 +203,7 @@ class EnginePass:
         sums = np.zeros((self.chunks, columns)), np.zeros((self.chunks, columns, columns))
         own = np.zeros((effects, len(modes))), np.zeros((effects, columns, len(modes)))
         effect_columns = aligned(np.ascontiguousarray(effect_columns))
-        self.job.request_working_model(effect_columns, self.data.weights, *sums, *own)
+        self.job.request_working_model(effect_columns, self.weights, *sums, *own)
         self.run(workers)
         if chunk_weights is not None:
             sums = sums[0] * chunk_weights[:, None], sums[1] * chunk_weights[:, None, None]
@@ -176,21 +215,21 @@ class EnginePass:
 class ShiftedPasses:
     """ShiftedPasses evaluate ranges of clusters at given values of some of their effects.
 
-    An owner has the clusters from its entry of `offsets`. `shifts` are the coefficients on the
+    An owner has the clusters from its entry of `firsts` to that of `ends`. `shifts` are the coefficients on the
     given effects, and `coefficients` are those on 1 and on the effects still to be integrated.
     """
 
     def __init__(
-        self, data: EngineData, offsets: Integers, coefficients: Floats, shifts: Floats
+        self, data: EngineData, firsts: Integers, ends: Integers, coefficients: Floats, shifts: Floats
     ) -> None:
-        self.data, self.offsets = data, offsets
+        self.data, self.firsts, self.ends = data, firsts, ends
         self.coefficients, self.shifts = coefficients, shifts
 
     def parts(self, owners: Integers, sums: int = 0) -> list[slice]:
         """Return slices of the points whose passes fit in a bounded memory."""
-        counts = self.offsets[owners + 1] - self.offsets[owners]
+        counts = self.ends[owners] - self.firsts[owners]
         if (queries := self.data.queries) is not None:
-            counts += np.diff(queries.offsets[self.offsets])[owners]
+            counts += queries.offsets[self.ends[owners]] - queries.offsets[self.firsts[owners]]
         sums += self.coefficients.size
         return ranges_of_cost(np.append(0, np.cumsum(counts / _MOST_INTEGRALS + sums / _MOST_CHUNK_SUMS)))
 
@@ -199,7 +238,7 @@ class ShiftedPasses:
     ) -> tuple[EnginePass, Integers]:
         """Return a pass with one chunk for each point, and where each chunk's results begin."""
         chunks = np.zeros(len(owners), dtype=CHUNK)
-        first, end = self.offsets[owners], self.offsets[owners + 1]
+        first, end = self.firsts[owners], self.ends[owners]
         edges = np.concatenate([[0], (end - first).cumsum()])
         chunks["first_cluster"], chunks["end_cluster"] = first, end
         chunks["result_shift"] = edges[:-1] - first

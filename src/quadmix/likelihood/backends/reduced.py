@@ -10,7 +10,7 @@ import numpy as np
 from ..._checks import Floats, Integers
 from ..._threads import in_parts
 from ...quadrature.integrals import Integrals
-from ...quadrature.mixing import MixingComponent
+from ...quadrature.mixing import MixingComponent, standard_normal
 from ...quadrature.schemes import normal_scheme
 from .base import BackendRequest, CoefficientDerivatives, WorkingModel
 from .clustered import ClusteredBackend
@@ -55,8 +55,7 @@ class ReducedBackend(ClusteredBackend):
 
     @cached_property
     def others(self) -> OtherRows | None:
-        data = self.data
-        return None if self.is_exact else OtherRows(data.blocks, data.compiled.quadratic_blocks, data.queries)
+        return None if self.is_exact else OtherRows(self.data)
 
     def _reduces(self, request: BackendRequest) -> bool:
         accuracy, is_fitting = request.accuracy, request.wanted is not None
@@ -84,11 +83,11 @@ class ReducedBackend(ClusteredBackend):
 
         return [each for found in in_parts(of_part, parts, request.workers) for each in found]
 
-    def directions(self, coefficients: Floats) -> int:
+    def directions(self, coefficients: Floats) -> tuple[int, ...]:
         request = BackendRequest(MODES_ONLY, coefficients, 1)
         if self.is_exact or not self._reduces(request):
             return super().directions(coefficients)
-        return max(self._each(lambda reduction, _: reduction.rank, request))
+        return (max(self._each(lambda reduction, _: reduction.rank, request)),)
 
     def _joined(self, request: BackendRequest, pieces: Sequence[tuple[Reduction, Integrals | None]]) -> Integrals:
         """Return the log-likelihoods, from each Reduction's with the integrals of its other rows."""
@@ -104,6 +103,8 @@ class ReducedBackend(ClusteredBackend):
     def derivatives(self, request: BackendRequest, warm_start: Any) -> CoefficientDerivatives:
         if not self._reduces(request):
             return super().derivatives(request, warm_start)
+        if not len(request.wanted):
+            return CoefficientDerivatives.zero(request, self.integrate(request, standard_normal(request.effects), False))
         sums, others, count = self.sums, self.others, len(request.wanted)
         wanted, *kept = self._derivatives  # A fit asks for the same coefficients again and again.
         if wanted is not request.wanted:

@@ -33,15 +33,14 @@ class Reduction(NamedTuple):
 
 
 class OtherRows:
-    """OtherRows are all of a model's blocks but the `gaussian` ones, with any queries.
+    """OtherRows are all of a model's blocks but the Gaussian ones, with any queries.
 
     `columns` are theirs among the engine's, and `carriers` are those of these that carry effects.
     """
 
-    def __init__(
-        self, blocks: Sequence[RowBlock], gaussian: Sequence[int], queries: Queries | None
-    ) -> None:
-        loaded = [*blocks] if queries is None else [*blocks, queries.block]
+    def __init__(self, whole: EngineData) -> None:
+        self.whole, gaussian = whole, whole.compiled.quadratic_blocks
+        blocks, loaded, queries = whole.blocks, whole.loaded, whole.queries
         self.blocks = [b for b in range(len(loaded)) if b not in gaussian]
         self.data = EngineData([blocks[b] for b in self.blocks if b < len(blocks)], None, queries)
         self.first_columns = firsts = np.cumsum([0, *(len(block.design) for block in loaded)])
@@ -86,7 +85,7 @@ class OtherRows:
         chunks["result_shift"] = np.arange(len(clusters)) - clusters
         starts = np.zeros((len(clusters), reduction.rank)) if modes else None
         own = self.coefficients(coefficients, reduction)
-        return EnginePass(self.data, scheme, own, chunks, len(clusters), starts)
+        return EnginePass(self.data, scheme, own, chunks, len(clusters), starts, self.whole)
 
 
 def reductions(
