@@ -1,11 +1,11 @@
 """This module keeps one pool of threads for the whole process."""
 
 import os
-from collections.abc import Callable, Sequence
 from collections import deque
-from typing import TypeVar
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from typing import TypeVar
 
 from ._checks import whole_number
 from ._cores import usable_cores
@@ -53,7 +53,9 @@ def share(work: Callable[[bool], None], stop: Callable[[], None], threads: int) 
         raise
 
 
-def in_parts(function: Callable[[Part], Result], parts: Sequence[Part], threads: int) -> list[Result]:
+def in_parts(
+    function: Callable[[Part], Result], parts: Sequence[Part], threads: int
+) -> list[Result]:
     """Return the function's value on each part, which up to this many threads take in turn."""
     waiting, results = deque(range(len(parts))), {}
 

@@ -12,7 +12,13 @@ from numpy.typing import ArrayLike
 from ._blas import one_blas_thread
 from ._checks import Floats, Immutable, generator, one_of, whole_number
 from .data.rows import MEAN
-from .estimation.comparison import Comparison, likelihood_ratio_test, require_comparable
+from .estimation.comparison import (
+    NEGLIGIBLE_P,
+    SAMPLED_ERROR,
+    Comparison,
+    likelihood_ratio_test,
+    require_comparable,
+)
 from .estimation.driver import ConvergenceWarning, estimate, warn_if_failed
 from .estimation.inference import (
     Intervals,
@@ -345,6 +351,12 @@ class Fit(Immutable):
         columns = pd.MultiIndex.from_product([["mean", "mode", "sd"], names])
         return pd.DataFrame(np.hstack([found.mean, found.mode, found.sd]), index, columns)
 
+    def _within(self, error: float) -> "Fit":
+        if not self._result.sampled or self.loglik_error <= error:
+            return self
+        own = self._with_data("a comparison")
+        return Fit(own.with_error_within(self._result, error), own, self._encoders)
+
     def _refit(self, fixed: Mapping[str, float], start: Floats) -> "Fit":
         own, aliased = self._with_data("fitting again"), self._result.aliased
         options = replace(own.options, start=start, fixed=fixed, progress=False, aliased=aliased)
@@ -587,13 +599,19 @@ def load(path: str | os.PathLike[str]) -> Fit:
 def compare(first: Fit, second: Fit) -> Comparison:
     """Test a model against a larger one that contains it, in either order.
 
-    Both must have converged, be accurate to 0.01, and be fitted to the same rows.
+    Both must have converged, be accurate to 0.01, and be fitted to the same rows. A log-likelihood
+    from Sobol points is found again with more of them, unless its error cannot matter.
     """
     if not (isinstance(first, Fit) and isinstance(second, Fit)):
         raise TypeError("compare takes two fits")
     small, large = fits = sorted((first, second), key=lambda fit: fit.n_parameters)
     for fit in fits:
         require_comparable(fit._result, fit.loglik_error)
-    models = (fit._training_model("a comparison") for fit in fits)
+    models = [fit._training_model("a comparison") for fit in fits]
+    error = small.loglik_error + large.loglik_error
+    test = likelihood_ratio_test(small._result, large._result, models, error)
+    if test.p < NEGLIGIBLE_P or not any(fit._result.sampled for fit in fits):
+        return test
+    small, large = (fit._within(SAMPLED_ERROR) for fit in fits)
     error = small.loglik_error + large.loglik_error
     return likelihood_ratio_test(small._result, large._result, models, error)

@@ -243,7 +243,9 @@ class Model(Immutable):
             If no proper maximum was reached.
         """
         check_weighting(weighting, self.weights is not None, ("frequency", "sampling"))
-        options = FitOptions(start, fixed, order, tol, weighting, se, max_iterations, workers, progress)
+        options = FitOptions(
+            start, fixed, order, tol, weighting, se, max_iterations, workers, progress
+        )
         with Progress(options.progress) as display:
             result, problem = estimate(self._prepared, options, display)
         return Fit(warn_if_failed(result), problem)

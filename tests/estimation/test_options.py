@@ -198,5 +198,5 @@ def test_progress_is_for_a_long_fit_on_a_terminal(wanted, terminal, patience, sh
     monkeypatch.setattr(sys, "stderr", stream)
     monkeypatch.setattr(progress, "_PATIENCE", patience)
     fit_case("cbpp_logit", progress=wanted)
-    assert ("pass 1, log-likelihood" in stream.getvalue()) == shown
+    assert ("quadmix: pass " in stream.getvalue()) == shown
     assert stream.getvalue()[-2:] == " \r" * shown

@@ -11,6 +11,8 @@ from .result import FitResult
 from .row_matching import grouped_rows
 
 _LARGEST_ERROR = 0.01
+SAMPLED_ERROR = 0.005  # With this error in each fit, a small p-value is within 1% of itself.
+NEGLIGIBLE_P = 1e-10
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ def require_comparable(result: FitResult, error: float) -> None:
     result.require_likelihood("a likelihood-ratio test")
     if result.failure:
         raise ValueError(f"a fit that did not converge cannot be compared: {result.failure}")
-    if not error <= _LARGEST_ERROR:
+    if not (error <= _LARGEST_ERROR or result.sampled):
         raise ValueError(
             f"one log-likelihood has a quadrature error of {error:.2g}, so the test "
             "would compare approximations; fit both with the default order and tol"
@@ -56,7 +58,7 @@ def likelihood_ratio_test(
     pairs = _matched_groupings(small, large, models)
     df, gain = large.fixed.count - small.fixed.count, large.loglik - small.loglik
     obstacle = differences_in_columns(small, large, pairs)
-    if obstacle is None and gain < -2 * _LARGEST_ERROR:
+    if obstacle is None and gain < -max(2 * _LARGEST_ERROR, error):
         obstacle = "the larger has the lower likelihood"
     if obstacle or df == 0:
         raise _not_nested(obstacle or "they have as many parameters")

@@ -31,7 +31,9 @@ def warn_if_failed(result: FitResult) -> FitResult:
 
 
 @one_blas_thread()
-def estimate(model: PartitionedModel, options: FitOptions, display: Progress) -> tuple[FitResult, FitProblem]:
+def estimate(
+    model: PartitionedModel, options: FitOptions, display: Progress
+) -> tuple[FitResult, FitProblem]:
     """Fit a model. A hazard's integral over time is refined until it is right at the maximum."""
     result, problem = _maximise(model, options, display)
     for remaining in range(_TIME_REFINEMENTS, -1, -1):
@@ -55,7 +57,9 @@ def estimate(model: PartitionedModel, options: FitOptions, display: Progress) ->
     return result, problem
 
 
-def _maximise(model: PartitionedModel, options: FitOptions, display: Progress) -> tuple[FitResult, FitProblem]:
+def _maximise(
+    model: PartitionedModel, options: FitOptions, display: Progress
+) -> tuple[FitResult, FitProblem]:
     space, start, given = model.space, options.start, options.fixed
     fixed = FixedParameters(space, space.checked({} if given is None else given, "fixed"))
     require_identifiable(model, fixed)

@@ -19,7 +19,8 @@ from .inflation import InflationLogit
 from .options import FitOptions
 from .parameterization import Parameterization
 from .progress import Progress
-from .search import Counters, Search, SearchSettings
+from .result import FitResult
+from .search import Counters, Search, SearchSettings, with_value_within
 from .starts import outcome_start, starting_vector
 from .trust_region import OptimizeResult, Termination
 
@@ -100,6 +101,12 @@ class FitProblem:
         value, error = self.model.total(PreparedModel.value_and_error, **at)
         return float(abs(value - loglik) + error)
 
+    def with_error_within(self, result: FitResult, allowed: float) -> FitResult:
+        """Return a result of this problem with its log-likelihood found again, more precisely."""
+        point = self.objective.evaluate(result.vector, self.plan.target, information=False)
+        point, _ = with_value_within(self.objective, self.plan, point, allowed, 1.0)
+        return replace(result, loglik=point.value, error=point.error)
+
     def _limits(self, held: Mapping[int, float]) -> list[InfiniteLimit]:
         """Return the infinite limits that a search can reach while these parameters are held."""
         of_families = (
@@ -135,7 +142,8 @@ class FitProblem:
         few = min(self.total_weight / self.scale / 50, 1)
         settings = SearchSettings(
             self.plan,
-            decrement_tol=0.1 * min(tol, 1e-3 * few) * self.scale,
+            decrement_tol=0.1 * min(tol, (0.01 if self.plan.samples else 1e-3) * few) * self.scale,
+            error_tol=tol / (2 if self.model.is_integrated_over_time else 1),
             scale=self.scale,
             largest_spread=max(_LARGEST_SPREAD, 2 * self.objective.effect_spread(vector)),
             typical_sds=self.typical_sds,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._checks import Floats
-from ..likelihood.backends.accuracy import Accuracy, AccuracyPlan, InformationQuality, tightened
+from ..likelihood.backends.accuracy import Accuracy, AccuracyPlan, InformationQuality
 from ..likelihood.objective import Evaluation, Objective
 from .boundaries import Boundary, InfiniteLimit, NewtonStep, Pinned, zero_variances
 from .parameterization import Parameterization
@@ -22,6 +22,7 @@ from .trust_region import (
 
 _INFORMATION_TOLERANCE = 2e-3  # A standard error then has half this relative error.
 _REFINEMENTS = 3
+_SHORT_STEP, _SLIGHT_CHANGE = 0.05, 0.03
 _NARROW = 0.1  # A move that changes the model by a smaller share lies along a narrow valley.
 
 
@@ -35,6 +36,7 @@ class SearchSettings:
 
     plan: AccuracyPlan
     decrement_tol: float  # It has converged once the Newton decrement is below this.
+    error_tol: float  # The value may have this much error.
     scale: float  # A typical cluster has this weight.
     largest_spread: float  # It stops following the random effects beyond this.
     typical_sds: Floats
@@ -73,8 +75,18 @@ class Search:
         """`near` says that the start is too close to the maximum to gain from a rough stage."""
         self.watches_valleys = True
         found = self._by_stages(vector, near=near)
-        if found.termination is not Termination.ILL_CONDITIONED:
+        if found.termination is Termination.ILL_CONDITIONED:
+            found = self._through_square_root(found)
+        if found.termination is not Termination.CONVERGED:
             return found
+        settings = self.settings
+        point, passes = with_value_within(
+            self.objective, settings.plan, found.point, settings.error_tol, settings.scale
+        )
+        self.counters.passes += passes
+        return replace(found, point=point)
+
+    def _through_square_root(self, found: OptimizeResult) -> OptimizeResult:
         self.watches_valleys, self.last = False, None
         square, vector = self.coordinates.to_square(found.point.vector)
         detour = Search(square, replace(self.settings, needs_information=False), self.counters)
@@ -96,12 +108,13 @@ class Search:
         if plan.rough_pays and (is_poor or not near):
             # From near by, this stage only gives the secant updates an information to start from.
             rough = self._with_information(plan.rough)
-            found = self._optimise(rough, vector, 0 if near else 12, 30 * self.settings.scale)
+            rough_tol = (1 if plan.rough_is_far_cheaper else 30) * self.settings.scale
+            found = self._optimise(rough, vector, 0 if near else 20, rough_tol)
             if found.termination is Termination.ABANDONED:
                 return found
             vector = vector if near else self._next_vector(found)
         if plan.information is InformationQuality.CONTROLLED:
-            return self._refine_accuracy(self._optimise(target, vector))
+            return self._refine_accuracy(self._optimise(self._with_shortcut(plan.target), vector))
         # Where the information is too poor for the steps or for the standard errors, secants and
         # then differences of the exact gradient take over.
         if not is_poor:
@@ -221,17 +234,20 @@ class Search:
             if found.termination is not Termination.CONVERGED:
                 return found
             curvatures = abs(found.quadratic.curvatures) if self.settings.needs_information else []
-            allowed = scale * plan.allowed_at_step(min(curvatures, default=np.inf) / scale)
-            if (finer := finer_than(found.point, allowed, for_steps=True)) is None:
+            allowed = plan.allowed_at_step(min(curvatures, default=np.inf) / scale)
+            if (
+                finer := plan.tightened(
+                    found.point.accuracy, found.point.error / scale, allowed, for_steps=True
+                )
+            ) is None:
                 break
-            found, error = self._optimise(self._with_information(finer), found.point.vector), found.point.error
+            found, error = (
+                self._optimise(self._with_shortcut(finer), found.point.vector),
+                found.point.error,
+            )
             if not found.point.error < 0.7 * error:
                 break
-        if found.termination is not Termination.CONVERGED:
-            return found
-        point, passes = with_value_within(self.objective, found.point, plan.tol * scale)
-        self.counters.passes += passes
-        return replace(found, point=point)
+        return found
 
     def _evaluate(
         self, vector: Floats, previous: Evaluation | None, accuracy: Accuracy, *, information: bool
@@ -248,6 +264,53 @@ class Search:
 
     def _with_information(self, accuracy: Accuracy) -> Evaluate:
         return lambda vector, previous: self._evaluate(vector, previous, accuracy, information=True)
+
+    def _with_shortcut(self, accuracy: Accuracy) -> Evaluate:
+        """Return an evaluation that follows the last short step with rough passes alone.
+
+        Over such a step the objective is a cubic. Its third derivative shows in how the information
+        changes, and if that is by little, a rough rule measures the change well enough.
+        """
+        exact, plan = self._with_information(accuracy), self.settings.plan
+        if not plan.rough_is_far_cheaper:
+            return exact
+        rough, anchors = self._with_information(plan.rough), []
+
+        def evaluate(vector: Floats, previous: Evaluation | None) -> Evaluation | None:
+            if previous is not None and previous in anchors:
+                if point := self._shortcut(previous, vector, rough):
+                    return point
+            anchors[:] = [point := exact(vector, previous)]
+            return point
+
+        return evaluate
+
+    def _shortcut(self, start: Evaluation, vector: Floats, rough: Evaluate) -> Evaluation | None:
+        assert start.information is not None
+        step = np.linalg.lstsq(self.basis, vector - start.vector, rcond=0)[0]
+        curvatures, axes = np.linalg.eigh(start.information)
+        if (
+            not (curvatures > 0).all()
+            or (step @ axes) ** 2 @ curvatures > _SHORT_STEP * self.settings.scale
+        ):
+            return None
+        if (before := rough(start.vector, start)) is None or (
+            after := rough(vector, before)
+        ) is None:
+            return None
+        change, root = after.information - before.information, axes / np.sqrt(curvatures)
+        if np.linalg.norm(root.T @ change @ root, 2) > _SLIGHT_CHANGE * (
+            3 if self.settings.plan.samples else 1
+        ):
+            return None
+        return replace(
+            start,
+            vector=vector,
+            value=start.value
+            + step @ (start.gradient - (start.information / 2 + change / 6) @ step),
+            gradient=start.gradient - (start.information + change / 2) @ step,
+            information=start.information + change,
+        )
 
     def _with_secants(self) -> Evaluate:
         """Return an evaluation that updates the last stage's information by the BFGS formula."""
@@ -313,20 +376,17 @@ class Search:
         return self._moved_to(found, replace(point, information=finer.information))
 
 
-def finer_than(point: Evaluation, allowed: float, *, for_steps: bool) -> Accuracy | None:
-    """Return an accuracy whose error should be within what is allowed, if one is needed and exists."""
-    if not allowed < point.error < np.inf:
-        return None
-    return tightened(point.accuracy, allowed / point.error, for_steps=for_steps)
-
-
-def with_value_within(objective: Objective, point: Evaluation, allowed: float) -> tuple[Evaluation, int]:
+def with_value_within(
+    objective: Objective, plan: AccuracyPlan, point: Evaluation, allowed: float, scale: float
+) -> tuple[Evaluation, int]:
     """Return the point with no more error in its value if that can be had, and the passes taken.
 
     The value needs a far finer rule than the derivatives do, but costs much less at each node.
     """
     for passes in range(_REFINEMENTS):
-        if (finer := finer_than(point, allowed, for_steps=False)) is None:
+        if (
+            finer := plan.tightened(point.accuracy, point.error / scale, allowed, for_steps=False)
+        ) is None:
             return point, passes
         point, error = objective.value_at(point, finer), point.error
         if not point.error < 0.9 * error:

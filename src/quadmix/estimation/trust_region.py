@@ -134,7 +134,7 @@ def trust_region_newton(
             return OptimizeResult(point, quadratic, termination, evaluations, was_interrupted=True)
         if evaluations >= most_steps:
             return OptimizeResult(point, quadratic, Termination.OUT_OF_STEPS, evaluations)
-        if radius < (0.1 if roughly else 1e-9) or stalls >= 12:
+        if radius < (0.01 if roughly else 1e-9) or stalls >= 12:
             return OptimizeResult(point, quadratic, Termination.STUCK, evaluations)
 
         step = quadratic.step_within(radius, noise)

@@ -108,7 +108,9 @@ class DaskBackend(Backend):
         totals, starts = passes.each(itemgetter("totals")), passes.keep(itemgetter("start"))
         values, errors, statuses, gradients, matrices = zip(*totals, strict=True)
         # Each partition counts twice: for its grids with its value, and for its samples with none.
-        integrals = Integrals(np.outer(values, [1, 0]).ravel(), np.ravel(errors), np.repeat(statuses, 2))
+        integrals = Integrals(
+            np.outer(values, [1, 0]).ravel(), np.ravel(errors), np.repeat(statuses, 2)
+        )
         integrals.sampled = np.tile([False, True], len(values))
         with np.errstate(all="ignore"):  # Far from the data these overflow; callers test the value.
             matrix = np.sum(matrices, axis=0) if request.information else None
@@ -121,7 +123,9 @@ def _outline(part: PreparedModel) -> tuple[Any, ...]:
     return part.coefficients, part.has_cluster_weights, traits
 
 
-def _directions(part: PreparedModel, backend: Backend | None, coefficients: Floats) -> tuple[int, ...]:
+def _directions(
+    part: PreparedModel, backend: Backend | None, coefficients: Floats
+) -> tuple[int, ...]:
     return (backend or part.backend).directions(coefficients)
 
 

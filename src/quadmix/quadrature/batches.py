@@ -80,7 +80,9 @@ class BatchIntegrator:
         return None
 
     def _integrate(self, part: slice) -> None:
-        hints = replace(self.hints, first_seed=(seed := self.hints.first_seed) and seed + part.start)
+        hints = replace(
+            self.hints, first_seed=(seed := self.hints.first_seed) and seed + part.start
+        )
         batch = engine.IntegralBatch(self.scheme, part.stop - part.start, **vars(hints))
         nodes, log_weights = np.empty((_CAPACITY, self.modes.shape[1])), np.empty(_CAPACITY)
         owners = np.empty(_CAPACITY, dtype=np.int64)

@@ -137,14 +137,22 @@ def normal_scheme(
         scheme = partial(scheme, engine.Method.AUTOMATIC, effects, mode_tolerance=mode_tolerance)
         if is_sampled:
             scramblings, blocks = _scramblings_and_blocks(options)
-            scheme = partial(scheme, [], sobol=sobol_table(effects), common_points=options.common_points)
+            scheme = partial(
+                scheme, [], sobol=sobol_table(effects), common_points=options.common_points
+            )
             return scheme(scramblings=scramblings, blocks=blocks)
         return scheme(_automatic_rules(), extrapolates=options.pools)
     _check_grid(order, effects)
     # An error in the mode enters the value multiplied by about the rule's own error.
     mode_tolerance = 1e-10 if order < 5 else 1e-8 if order < 11 else 1e-6
     mode_tolerance = options.mode_tolerance or mode_tolerance
-    return scheme(method, effects, [_hermite_axis(order)], mode_tolerance=mode_tolerance)
+    return scheme(
+        method,
+        effects,
+        [_hermite_axis(order)],
+        mode_tolerance=mode_tolerance,
+        extrapolates=options.pools,
+    )
 
 
 def _scramblings_and_blocks(options: QuadratureOptions) -> tuple[int, int]:

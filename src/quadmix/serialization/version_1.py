@@ -35,7 +35,7 @@ def migrate(content: Any) -> Any:
     space = rebuild_space(from_json(model, MODEL))
     expect(len(findings["vector"]) == len(findings["root"]) == space.size, "the estimates")
     estimates = [old["estimates"].get(name, 0.0) for name in space.names]
-    fit = {"aliased": {}} | record | findings
+    fit = {"aliased": {}, "sampled": False} | record | findings
     fit |= {
         "failure": findings["problem"],
         "rows": [record["rows"][name] for name in space.spec.outcomes],

@@ -118,7 +118,9 @@ cdef class ClusterIntegration:
         self.information = array_of(information if table.rows else None)
         self.prototype.batch.cluster_weights = doubles_of(cluster_weights)
         out.wanted, out.count, out.scores = <Coefficient*>table.data, table.rows, doubles_of(scores)
-        out.adaptive = self.prototype.settings.method == ADAPTIVE and self.nesting.offsets == NULL
+        settings = &self.prototype.settings
+        follows = settings.method == ADAPTIVE or centres_on_moments(settings)
+        out.adaptive = follows and out.count and self.nesting.offsets == NULL
         self.prototype.active.in_use = sparse and self.information.rows and scores is None
 
     def request_working_model(

@@ -10,6 +10,7 @@ cdef enum Phase:
     CHECK_SHAPE
     SCAN
     FIND_SECOND_MODE
+    PILOT
     INTEGRATE
     LIST_FINAL_GRID  # The caller sees the final grid once more, to take posterior moments.
     FINISHED
@@ -30,6 +31,7 @@ cpdef enum IntegrandKind:
 cdef struct Integral:
     Phase phase
     int rescalings  # The curvature has been measured again this often, with a better step.
+    int pilots  # This many pilot samples have been drawn.
     ModeSearch* search
     ModeSearch* second
     ShapeCheck check
@@ -92,7 +94,7 @@ cdef class IntegralBatch:
         searches = self.reserve_scratch()
         for n in range(count):
             integral = &self.integrals[n]
-            integral.phase, integral.rescalings = FIND_MODE, 0
+            integral.phase, integral.rescalings, integral.pilots = FIND_MODE, 0, 0
             integral.search, integral.second = &searches[2 * n], &searches[2 * n + 1]
             integral.check.near_normal = integral.check.irregular = False
             integral.check.roughness = 0.0
@@ -114,11 +116,17 @@ cdef class IntegralBatch:
         self.axes = reserve_axes(arena, q)
         return searches
 
+    cdef uint64_t seed(self, const Integral* integral) noexcept nogil:
+        return self.first_seed + (integral - self.integrals) if self.first_seed else 0
+
     cdef void begin_integration(self, Integral* integral) noexcept nogil:
         search, check, q = integral.search, &integral.check, self.settings.q
         cdef double rounding = 4.0 * EPSILON * (squared_norm(search.mode, q) + 4.0)
         cdef double slope = self.query_slope
         cdef AxisSlopes slopes
+        if integral.phase != PILOT and pilot_blocks(self.settings):
+            integral.phase = PILOT
+            return
         if search.value > -INFINITY:
             rounding += 4.0 * EPSILON * fabs(search.value)
         if self.cautious and check.irregular and q == 1:
@@ -137,13 +145,15 @@ cdef class IntegralBatch:
             slopes.queries[k] = slope * sqrt(variance)
             size = fabs(search.mode[k]) + self.centre_size
             rounding += 0.5 * EPSILON * size / search.scale[k * q + k]
-        seed = self.first_seed + (integral - self.integrals) if self.first_seed else 0
-        begin_rule(&integral.rule, self.settings, search, check, &slopes, rounding, seed)
+        begin_rule(&integral.rule, self.settings, search, check, &slopes, rounding, self.seed(integral))
 
     cdef Detail build_grid(self, const Integral* integral, Grid* grid) noexcept nogil:
         search = integral.second if integral.phase == FIND_SECOND_MODE else integral.search
         if integral.phase >= INTEGRATE:
             return rule_grid(&integral.rule, self.settings, search, self.axes, grid)
+        if integral.phase == PILOT:
+            set_pilot_grid(grid, self.settings, search, self.seed(integral), integral.pilots)
+            return COVARIANCE
         if integral.phase == CHECK_SHAPE:
             check_grid(&integral.check, search, &self.points, grid, self.settings.q)
         elif integral.phase == SCAN:
@@ -201,6 +211,10 @@ cdef class IntegralBatch:
         elif integral.phase == FIND_SECOND_MODE:
             if self.newton_step(integral, integral.second):
                 choose_mode(integral.search, integral.second, method == AUTOMATIC, q)
+                self.begin_integration(integral)
+        elif integral.phase == PILOT:
+            integral.pilots += 1
+            if not follow_pilot(integral.search, grid, &self.sums) or integral.pilots == PILOT_ROUNDS:
                 self.begin_integration(integral)
         elif integral.phase == LIST_FINAL_GRID:
             integral.phase = FINISHED

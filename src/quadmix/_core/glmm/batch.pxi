@@ -91,6 +91,10 @@ cdef inline double cluster_weight(const Batch* batch, int n) noexcept nogil:
     return batch.cluster_weights[batch.first + n] if batch.cluster_weights != NULL else 1.0
 
 
+cdef inline uint64_t cluster_seed(const Batch* batch, int n) noexcept nogil:
+    return batch.seeds[batch.first + n] if batch.seeds != NULL else 0
+
+
 cdef void weigh_by_cluster(const Batch* batch, const Rows* rows, ByRow values) noexcept nogil:
     for n in range(batch.count if batch.cluster_weights != NULL else 0):
         for i in range(first_row(rows, batch.first + n), first_row(rows, batch.first + n + 1)):

@@ -25,7 +25,7 @@ cdef inline void set_spread(
         for k in range(q):
             slope = axis_slope(rows, i, scale, k, q)
             variance += slope * slope
-        store(rows.spread + i, square_root(3.0 * at_most(variance, splat(TUNE[3] * TUNE[3]))))
+        store(rows.spread + i, square_root(3.0 * at_most(variance, splat(1.5 * 1.5))))
 
 
 cdef void average_rows(Rows* rows) noexcept nogil:
@@ -35,7 +35,7 @@ cdef void average_rows(Rows* rows) noexcept nogil:
     for node in range(3):
         for i from 0 <= i < rows.count by LANES:
             store(rows.eta + i, load(rows.eta + i) + moves[node] * load(rows.spread + i))
-        evaluate_rows(rows, ROW_VALUES, 0, rows.count)
+        evaluate_rows(rows, ROW_DERIVATIVES if node == 2 else ROW_VALUES, 0, rows.count)
         for i from 0 <= i < rows.count by LANES:
             d1, d2 = load(rows.d1 + i), load(rows.d2 + i)
             if node == 2:
@@ -60,7 +60,7 @@ cdef void move_to_moments(Batch* batch, ModeSearch* searches, const ShapeCheck* 
     cdef Quadratic quadratic
     cdef int q = batch.q
     cdef bint regular
-    for _ in range(<int>TUNE[2]):
+    for _ in range(CENTRING_STEPS):
         average_batch(batch, searches)
         for n in range(batch.count):
             search = &searches[n]

@@ -139,7 +139,7 @@ cdef inline double negligible_node(
     """Give the log weight below which nodes change no moment by as much as the rule's error."""
     if rule.stage == FIXED_RULE or rule.stage == SOBOL:
         return -36.0
-    return log(0.1 * smaller(rule.tolerance, settings.tolerance) / (grid.lines * grid.axes[0].count))
+    return log(0.1 * smaller(rule.tolerance, smaller(settings.tolerance, 1e-4)) / (grid.lines * grid.axes[0].count))
 
 
 cdef inline void add_tile_moments(
@@ -205,6 +205,8 @@ cdef inline void write_derivatives(
     for t in range(out.count):
         moments.batch_scores[t * BATCH_CLUSTERS + n] = root_weight * moments.score[t]
         moments.score[t] *= per_mass
+    for k in range(q * (q + 1)):
+        moments.u_moments[k] *= per_mass
     if recentred:
         end_recentring(&worker.recentring, moments, batch, out, weight)
     if out.adaptive:
@@ -228,8 +230,7 @@ cdef inline void integrate_cluster_of(Worker* worker, int n, int q) noexcept nog
     if batch.model.traits & NOT_LOG_CONCAVE:
         check = &worker.modes.checks[n]
     rounding = rounding_error(batch, search.mode, q) if estimates_rounding(settings) else 0.0
-    seed = batch.seeds[cluster] if batch.seeds != NULL else 0
-    begin_rule(&rule, settings, search, check, &slopes, rounding, seed)
+    begin_rule(&rule, settings, search, check, &slopes, rounding, cluster_seed(batch, n))
     while not finished:
         sum_grid(integrand, &grid, rule_grid(&rule, settings, search, worker.axes, &grid))
         if stopped(batch):
@@ -257,6 +258,8 @@ cdef void integrate_cluster(Worker* worker, int n) noexcept nogil:
         integrate_cluster_of(worker, n, 2)
     elif worker.batch.q == 3:
         integrate_cluster_of(worker, n, 3)
+    elif worker.batch.q == 4:
+        integrate_cluster_of(worker, n, 4)
     else:
         integrate_cluster_of(worker, n, worker.batch.q)
 
@@ -268,6 +271,24 @@ cdef void find_modes(Worker* worker, const Settings* settings) noexcept nogil:
     if batch.model.traits & NOT_LOG_CONCAVE and not worker.working_model.effect_count:
         for n in range(batch.count):
             check_shape(&worker.modes, &worker.integrand, settings, n)
+
+
+cdef void run_pilots(Worker* worker) noexcept nogil:
+    batch, searches = &worker.batch, worker.modes.searches
+    cdef bint[BATCH_CLUSTERS] moving
+    cdef AxisSlopes slopes
+    cdef Grid grid
+    for round in range(PILOT_ROUNDS):
+        for n in range(batch.count):
+            if round and not moving[n]:
+                continue
+            measure_cluster(batch, batch.first + n, &searches[n], &slopes)
+            set_pilot_grid(&grid, &worker.settings, &searches[n], cluster_seed(batch, n), round)
+            sum_grid(&worker.integrand, &grid, COVARIANCE)
+            if stopped(batch):
+                return
+            moving[n] = follow_pilot(&searches[n], &grid, &worker.integrand.sums)
+        set_batch_eta(batch, searches)
 
 
 cdef void place_grids(Worker* worker) noexcept nogil:
@@ -287,6 +308,8 @@ cdef void place_grids(Worker* worker) noexcept nogil:
         checks = worker.modes.checks if batch.model.traits & NOT_LOG_CONCAVE else <ShapeCheck*>NULL
         move_to_moments(batch, searches, checks)
     set_batch_eta(batch, searches)
+    if pilot_blocks(settings):
+        run_pilots(worker)
 
 
 cdef void begin_batch(Worker* worker, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
@@ -315,7 +338,8 @@ cdef void integrate_batch(Worker* worker) noexcept nogil:
         for b in range(batch.model.block_count):
             add_working_model(&worker.working_model, batch, &batch.rows[b])
         return
-    if worker.derivatives.adaptive or estimates_rounding(&worker.settings):
+    cdef bint needs_rows = worker.derivatives.adaptive or estimates_rounding(&worker.settings)
+    if needs_rows and not centres_on_moments(&worker.settings):  # That leaves averaged derivatives.
         for b in range(batch.model.block_count):
             evaluate_rows(&batch.rows[b], ROW_DERIVATIVES, 0, batch.rows[b].count)
     for n in range(batch.count):

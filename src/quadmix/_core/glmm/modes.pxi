@@ -58,6 +58,8 @@ cdef void approximate_any(const Batch* batch, const double* u, Quadratic* out) n
         approximate(batch, u, out, 2)
     elif batch.q == 3:
         approximate(batch, u, out, 3)
+    elif batch.q == 4:
+        approximate(batch, u, out, 4)
     else:
         approximate(batch, u, out, batch.q)
 

@@ -77,52 +77,95 @@ cdef void plan_slices(Rows* rows, const Grid* grid) noexcept nogil:
         rows.slice_rows = <int>(700.0 / (bound + 0.7))  # The product of divisors must stay finite.
 
 
-cdef inline void fill_slice_of(
-    SliceEta* out, const Task* task, const double* centre, int q
+cdef inline vec across_change(
+    const Task* task, Py_ssize_t i, const double* to, const double* start, int q
 ) noexcept nogil:
-    cdef const Rows* rows = task.rows
+    """Give the change in eta between two values of u, or from u = 0 if `start` is NULL."""
+    cdef vec change = splat(0.0)
+    for k in range(q):
+        move = to[k] - start[k] if start != NULL else to[k]
+        change += move * load(task.rows.slopes[k] + task.begin + i)
+    return change
+
+
+cdef inline void fill_across(SliceEta* out, const Task* task, const Grid* grid, int q) noexcept nogil:
+    """With three axes or more, lines a `period` apart differ alike, and share an exponential."""
     cdef const Tile* tile = task.tile
-    cdef bint has_exp = rows.has_exp
-    cdef Py_ssize_t begin = task.begin, count = task.end - begin
-    cdef vec central, eta
-    for i from 0 <= i < count by LANES:
-        central = load(rows.fixed_eta + begin + i)
-        for k in range(q):
-            central += centre[k] * load(rows.slopes[k] + begin + i)
-        for line in range(tile.lines):
-            eta = central
-            for k in range(q):
-                eta += tile.across[line * q + k] * load(rows.slopes[k] + begin + i)
+    cdef bint has_exp = task.rows.has_exp
+    cdef int period = min(grid.axes[1].count, tile.lines) if q > 2 and tile.lines > 1 else tile.lines
+    cdef vec central, eta, change, ratio
+    for i from 0 <= i < task.end - task.begin by LANES:
+        central = load(task.rows.fixed_eta + task.begin + i)
+        central += across_change(task, i, grid.centre, NULL, q)
+        for line in range(period):
+            eta = central + across_change(task, i, tile.across + line * q, NULL, q)
             store(out.across + line * SLICE_ROWS + i, eta)
             if has_exp:
                 store(out.across_exp + line * SLICE_ROWS + i, exp_in_range(eta).value)
+        change = ratio = central
+        for line in range(period, tile.lines):
+            if line == period or tile.indices[line * q + 1] == 0:
+                offsets = tile.across + line * q
+                change = across_change(task, i, offsets, offsets - period * q, q)
+                ratio = exp_in_range(change).value if has_exp else change
+            at, before = line * SLICE_ROWS + i, (line - period) * SLICE_ROWS + i
+            store(out.across + at, load(out.across + before) + change)
+            if has_exp:
+                store(out.across_exp + at, load(out.across_exp + before) * ratio)
 
+
+cdef inline void fill_along(SliceEta* out, const Task* task) noexcept nogil:
+    cdef const Rows* rows = task.rows
+    cdef const Tile* tile = task.tile
+    cdef Py_ssize_t begin = task.begin
+    cdef vec eta
     out.row_step = 0 if rows.equal_slopes and tile.varying == 1 else 1
-    cdef int mirrors = tile.registers // 2 if tile.scrambling >= 0 else 0
-    for j in range(tile.registers - mirrors):
-        for i in range(count if out.row_step else 1):
+    for j in range(tile.registers):
+        for i in range(task.end - begin if out.row_step else 1):
             eta = rows.slopes[0][begin + i] * load(tile.along + j * LANES)
             for k in range(1, tile.varying):
                 eta += rows.slopes[k][begin + i] * load(tile.along + k * LINE_NODES + j * LANES)
             out.along[j * SLICE_ROWS + i] = eta
-            if has_exp:
+            if rows.has_exp:
                 out.along_exp[j * SLICE_ROWS + i] = exp_in_range(eta).value
-    for j in range(mirrors):
-        for i in range(j * SLICE_ROWS, j * SLICE_ROWS + (count if out.row_step else 1)):
-            out.along[mirrors * SLICE_ROWS + i] = -out.along[i]
-            if has_exp:
-                out.along_exp[mirrors * SLICE_ROWS + i] = reciprocal(out.along_exp[i])
+
+
+cdef void fill_mirrored(SliceEta* out, const Task* task) noexcept nogil:
+    """This does the same for Sobol points, whose mirror images need only a division."""
+    cdef const Rows* rows = task.rows
+    cdef const double* along = task.tile.along
+    cdef int half = BLOCK_POINTS // LANES
+    cdef vec[BLOCK_POINTS] eta
+    cdef vec growth
+    out.row_step = 1
+    for i in range(task.end - task.begin):
+        for j in range(half):
+            eta[j] = splat(0.0)
+        for k in range(task.tile.varying):
+            slope = rows.slopes[k][task.begin + i]
+            for j in range(half):
+                eta[j] += slope * load(along + k * LINE_NODES + j * LANES)
+        for j in range(half):
+            out.along[j * SLICE_ROWS + i], out.along[(half + j) * SLICE_ROWS + i] = eta[j], -eta[j]
+        for j in range(half if rows.has_exp else 0):
+            growth = exp_in_range(eta[j]).value
+            out.along_exp[j * SLICE_ROWS + i] = growth
+            out.along_exp[(half + j) * SLICE_ROWS + i] = reciprocal(growth)
 
 
 cdef void fill_slice(SliceEta* out, const Task* task, const Grid* grid) noexcept nogil:
     """Form eta for the task's rows over its tile."""
     if grid.q == 1:
-        fill_slice_of(out, task, grid.centre, 1)
+        fill_across(out, task, grid, 1)
     elif grid.q == 2:
-        fill_slice_of(out, task, grid.centre, 2)
+        fill_across(out, task, grid, 2)
     elif grid.q == 3:
-        fill_slice_of(out, task, grid.centre, 3)
+        fill_across(out, task, grid, 3)
     elif grid.q == 4:
-        fill_slice_of(out, task, grid.centre, 4)
+        fill_across(out, task, grid, 4)
     else:
-        fill_slice_of(out, task, grid.centre, grid.q)
+        fill_across(out, task, grid, grid.q)
+    if task.tile.scrambling >= 0:
+        fill_mirrored(out, task)
+    else:
+        fill_along(out, task)

@@ -11,7 +11,7 @@ cdef inline int higher_order(int order, int multiple) noexcept nogil:
 
 
 cdef inline int lower_order(int order) noexcept nogil:
-    return order - max(2, (order + 1) // 4)
+    return order - max(1 + (order > 5), (order + 1) // 4)
 
 
 cdef void set_extrapolated_orders(Rule* rule, int steps_back, int q) noexcept nogil:
@@ -30,8 +30,20 @@ cdef void begin_extrapolation(
         multiple = rule.order_multiple if k == 0 else 1
         slope = slopes.rows[k] * (1.3 if slopes.steep_edge else 1.0)
         order = settings.digits * (TUNE[4] + TUNE[5] * smaller(slope, 2.0)) + TUNE[6]
+        rule.slopes[k] = slope
         rule.last_orders[k] = <int>ceil(larger(order, 6.0) / multiple - 0.25 * (k == 0)) * multiple
     set_extrapolated_orders(rule, rule.steps_back, settings.q)
+
+
+cdef double least_ratio(const Rule* rule, int q) noexcept nogil:
+    """Give the least that the error can be trusted to keep of itself, from one rule to the next.
+
+    A logistic row of slope s has a pole at pi / s, so the error of order n is exp(-2 pi root(n) / s).
+    """
+    cdef double exponent = 2.5
+    for k in range(q):
+        exponent = smaller(exponent, 0.84 * sqrt(rule.orders[k]) / rule.slopes[k])
+    return exp(-exponent)
 
 
 cdef bint refine_extrapolation(
@@ -48,7 +60,9 @@ cdef bint refine_extrapolation(
         rule.steps_back -= 1
         set_extrapolated_orders(rule, rule.steps_back, q)
         return False
-    cdef double error = change * smaller(larger(change / before, 0.05), 1.0)
+    cdef double least = least_ratio(rule, q)
+    cdef double ratio = smaller(larger(change / before, least), 1.0)
+    cdef double error = 1.5 * larger(change * ratio, before * least * least)
     if error < rule.tolerance:
         return accept(rule, settings, value, error)
     for k in range(q):

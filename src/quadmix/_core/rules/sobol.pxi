@@ -9,7 +9,7 @@ cdef enum:
     BLOCK_BITS = 13  # A scrambling has at most 2^13 blocks.
     MAX_SCRAMBLINGS = 16
 
-cdef double[8] TUNE = [1.1, 0.05, 2, 1.5, 0.7, 1.0, 0, 0.25]
+cdef double[12] TUNE = [1.08, 0.055, 2, 1.5, 0.7, 1.0, 0, 0.25, 0.8, 0, 0, 0]
 def set_tune(k, v):
     TUNE[k] = v
 
@@ -51,10 +51,11 @@ cdef void draw_block(
 
     With y uniform on (-1, 1) and w = -log(1 - y^2), a coordinate is the root of w (a + b w) with the
     sign of y. That is nearly normal, but its tails are exponential, so no weight can be huge.
+    With a = pi / 2 it would be standard normal near 0, and it is 8% wider than that.
     """
     cdef Py_ssize_t block = points.first_block + index // points.scramblings
     cdef uint64_t key = mixed(points.seed) + <uint64_t>(index % points.scramblings) * MAX_EFFECTS
-    cdef double a = 0.5 * M_PI * TUNE[0] * TUNE[0], b = TUNE[1] * TUNE[0] * TUNE[0]
+    cdef double a = 1.83, b = 0.064
     cdef uint32_t start
     cdef vec y, rest, w, size, numerator, denominator
     for k in range(q):

@@ -16,6 +16,7 @@ cdef enum Detail:
 cdef struct GridSums:
     Detail detail
     double log_scale, total
+    double squares  # COVARIANCE also sums the squares of the terms.
     double[MAX_EFFECTS] first_moments
     double[MAX_SQUARE] second_moments
     double[MAX_EFFECTS] heaviest  # COVARIANCE on a listed grid notes its largest term's offset.
@@ -39,6 +40,7 @@ cdef void begin_sums(GridSums* sums, const Grid* grid, Detail detail) noexcept n
         fill(sums.first_moments, 0.0, grid.q)
     if detail == COVARIANCE:
         fill(sums.second_moments, 0.0, grid.q * grid.q)
+        sums.squares = 0.0
     for k in range(grid.q if detail == MARGINALS else 0):
         fill(sums.marginals + k * MAX_AXIS_NODES, 0.0, LANES * registers_for(grid.axes[k].count))
 
@@ -49,6 +51,7 @@ cdef inline double log_total(const GridSums* sums) noexcept nogil:
 
 cdef void rescale_sums(GridSums* sums, const Grid* grid, double ratio) noexcept nogil:
     sums.total *= ratio
+    sums.squares *= ratio * ratio
     for k in range(MAX_SCRAMBLINGS if grid.sobol.table != NULL else 0):
         sums.by_scrambling[k] *= ratio
     for k in range(grid.q if sums.detail != TOTAL else 0):
@@ -90,6 +93,8 @@ cdef void add_first_moments(GridSums* sums, const Tile* tile, int q) noexcept no
 
 cdef void add_second_moments(GridSums* sums, const Tile* tile, int q) noexcept nogil:
     cdef vec total
+    cdef const double* terms = <const double*>sums.terms
+    sums.squares += dot(terms, terms, tile.lines * tile.registers * LANES)
     for k in range(q):
         for other in range(k, q):
             total = splat(0.0)

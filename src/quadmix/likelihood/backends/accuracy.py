@@ -12,13 +12,13 @@ Accuracy = QuadratureOptions
 
 GRID_TOLERANCE, SAMPLE_TOLERANCE = 1e-3, 0.05  # These are the defaults for a fit.
 # This is the order of the rough rule, by the number of directions. With more, it is of no use.
-_ROUGH_ORDERS = {1: 7, 2: 5, 3: 4, 4: 4, 5: 3, 6: 3}
+_ROUGH_ORDERS = {1: 7, 2: 4, 3: 4, 4: 4, 5: 3, 6: 3}
 _LEAST_LOUIS_ORDER = 5
 _LEAST_POOLED = 25  # With this many clusters, their errors can be judged by their total alone.
-_ROUGH_SAMPLES, _STEP_SAMPLES, _MOST_STEP_SAMPLES = 192, 768, 2**15
+_ROUGH_SAMPLES, _STEP_SAMPLES, _MOST_STEP_SAMPLES = 192, 768, 2**14
 _SAMPLE_RATE = 0.72  # The error of Sobol points falls about as this power of their number.
 # These errors in a typical cluster's value keep the estimates and standard errors to their promise.
-_GRID_STEP_ERROR, _SAMPLE_STEP_ERROR = 3e-5, 9e-3
+_GRID_STEP_ERROR, _SAMPLE_STEP_ERROR = 3e-4, 0.015
 
 
 class InformationQuality(Enum):
@@ -70,12 +70,14 @@ class AccuracyPlan:
     """
 
     tol: float
+    weight: float
     target: Accuracy
     information: InformationQuality
     rough: Accuracy
     rough_pays: bool
     reference: Accuracy
     step_error: float
+    rough_is_far_cheaper: bool
     finer: Accuracy | None = None
 
     @property
@@ -85,22 +87,32 @@ class AccuracyPlan:
     def allowed_at_step(self, least_curvature: float) -> float:
         """Return the error at which a grid's information is right even where it is the least."""
         if self.samples:
-            return self.step_error
-        return min(self.step_error, (5e-4 if self.target.pools else 5e-6) * least_curvature)
+            return min(self.step_error, 0.1 * math.sqrt(max(least_curvature, 4)))
+        if not self.target.pools:
+            return min(self.step_error, 5e-6 * least_curvature)
+        return min(self.step_error, 7e-4 * least_curvature, 5e-3 * math.sqrt(least_curvature))
 
+    def tightened(
+        self, accuracy: Accuracy, error: float, allowed: float, *, for_steps: bool
+    ) -> Accuracy | None:
+        """Return an automatic accuracy that should bring an error within what is allowed.
 
-def tightened(accuracy: Accuracy, ratio: float, *, for_steps: bool) -> Accuracy | None:
-    """Return an automatic accuracy with its error times about this ratio, or None if none has."""
-    # A fit's total error does not fall quite in proportion to the tolerance of each cluster.
-    margin = 0.5 if accuracy.pools else 0.05
-    tol = max((accuracy.tol or 0) * max(margin * ratio, 1e-5), 1e-12)
-    if accuracy.samples is None:
-        return replace(accuracy, tol=tol) if tol != accuracy.tol else None
-    most = _MOST_STEP_SAMPLES if for_steps else MOST_SAMPLES
-    if accuracy.samples >= most or (accuracy.samples > most * ratio and not for_steps):
-        return None  # The error falls no faster than the number of points grows.
-    samples = accuracy.samples / (0.9 * ratio) ** (1 / _SAMPLE_RATE)
-    return replace(accuracy, tol=tol, samples=math.ceil(min(samples, most)))
+        Return None if none is needed, or if none would help.
+        """
+        if not allowed < error < math.inf:
+            return None
+        ratio, tol = allowed / error, accuracy.tol or 0
+        if accuracy.pools:  # A cluster's error is typically a third of its tolerance, or less.
+            tol = min(1.8 * allowed / self.weight, 0.7 * tol * ratio**0.5)
+        else:
+            tol *= min(max(0.1 * ratio, 1e-4), 1e-2)
+        if accuracy.samples is None:
+            return replace(accuracy, tol=max(tol, 1e-12)) if accuracy.tol != 1e-12 else None
+        most = _MOST_STEP_SAMPLES if for_steps else MOST_SAMPLES
+        if accuracy.samples >= most or (accuracy.samples > most * ratio and not for_steps):
+            return None  # The error falls no faster than the number of points grows.
+        samples = min(accuracy.samples / min(0.9 * ratio, 0.75) ** (1 / _SAMPLE_RATE), most)
+        return replace(accuracy, tol=0.2 * tol, samples=math.ceil(samples))
 
 
 def plan_accuracy(order: int | None, tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:
@@ -142,7 +154,17 @@ def _plan_samples(tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:
     target = Accuracy(None, True, on_grids, samples=_STEP_SAMPLES, pools=pools)
     rough = replace(target, tol=1e-3, samples=_ROUGH_SAMPLES, pools=True, mode_tolerance=0.1)
     reference = check_options("auto", True, None)
-    return AccuracyPlan(tol, target, InformationQuality.CONTROLLED, rough, True, reference, step_error)
+    return AccuracyPlan(
+        tol,
+        sizes.weight,
+        target,
+        InformationQuality.CONTROLLED,
+        rough,
+        True,
+        reference,
+        step_error,
+        True,
+    )
 
 
 def _plan_grids(tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:
@@ -157,12 +179,26 @@ def _plan_grids(tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:
     share = 2 * tol / sizes.weight
     each = min(max(share, min(25 * share, 1e-4 * tol), 1e-12), 1e-5)
     target = reference = Accuracy(None, True, each, may_sample=False)
-    rough = Accuracy(_ROUGH_ORDERS.get(directions, 3), True, None, 1e-3, is_rough=True)
+    rough = Accuracy(
+        _ROUGH_ORDERS.get(directions, 3), True, None, 1e-3, is_rough=True, pools=directions > 2
+    )
     quality, step_error = InformationQuality.CONTROLLED, tol
     if not directions:
         quality = InformationQuality.EXACT
     elif directions > 1 and sizes.clusters[-1] >= _LEAST_POOLED:
         # A bias adds up over the clusters, while a standard error falls only as their root.
-        each = _GRID_STEP_ERROR * min(math.sqrt(500 / sizes.weight), 1) * min(tol / GRID_TOLERANCE, 1)
+        each = (
+            _GRID_STEP_ERROR * min(math.sqrt(500 / sizes.weight), 1) * min(tol / GRID_TOLERANCE, 1)
+        )
         target, step_error = replace(target, tol=each, pools=True), each * sizes.weight
-    return AccuracyPlan(tol, target, quality, rough, directions in _ROUGH_ORDERS, reference, step_error)
+    return AccuracyPlan(
+        tol,
+        sizes.weight,
+        target,
+        quality,
+        rough,
+        directions in _ROUGH_ORDERS,
+        reference,
+        step_error,
+        directions > 2,
+    )

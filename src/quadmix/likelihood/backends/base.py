@@ -17,7 +17,6 @@ from ...quadrature.integrals import Integrals
 from ...quadrature.mixing import MixingComponent
 from .accuracy import Accuracy
 
-
 NO_COEFFICIENTS = np.empty(0, dtype=COEFFICIENT)
 
 
@@ -94,7 +93,9 @@ class Backend(ABC):
             return self.total(integrals.errors), 0.0
         squares = np.where(integrals.sampled, integrals.errors**2, 0)
         squares *= 1 if self.weights is None else self.weights
-        return self.total(np.where(integrals.sampled, 0, integrals.errors)), self.total(squares) ** 0.5
+        return self.total(np.where(integrals.sampled, 0, integrals.errors)), self.total(
+            squares
+        ) ** 0.5
 
     def total_error(self, integrals: Integrals) -> float:
         return sum(self.total_errors(integrals))

@@ -14,7 +14,7 @@ from ...quadrature.schemes import normal_scheme, scheme_for
 from .accuracy import Accuracy
 from .base import BackendRequest, CoefficientDerivatives, LocalBackend, WorkingModel
 from .metropolis import metropolis
-from .passes import MODES_ONLY, EngineData, EnginePass, ShiftedPasses, mirrored
+from .passes import MODES_ONLY, EngineData, EnginePass, ShiftedPasses
 
 
 class ClusteredBackend(LocalBackend):

@@ -12,7 +12,13 @@ from ...quadrature.batches import RunningMoments
 from ...quadrature.integrals import Integrals, Status
 from ...quadrature.mixing import MixingComponent
 from ...quadrature.schemes import normal_scheme
-from .base import NO_COEFFICIENTS, BackendRequest, CoefficientDerivatives, LocalBackend, WorkingModel
+from .base import (
+    NO_COEFFICIENTS,
+    BackendRequest,
+    CoefficientDerivatives,
+    LocalBackend,
+    WorkingModel,
+)
 from .clustered import ClusteredBackend
 from .metropolis import metropolis
 from .outer import OuterIntegral
@@ -57,7 +63,9 @@ class NestedBackend(LocalBackend):
     def derivatives(self, request: BackendRequest, warm_start: Any) -> CoefficientDerivatives:
         return self._derivatives(request, self.outer_effects, warm_start)
 
-    def _derivatives(self, request: BackendRequest, outer: int, start: Any) -> CoefficientDerivatives:
+    def _derivatives(
+        self, request: BackendRequest, outer: int, start: Any
+    ) -> CoefficientDerivatives:
         """Use shared grids wherever they serve, and a rule at each outer node for the rest."""
         accuracy, inner = request.accuracy, request.effects - outer
         # The engine does not check the shape over v, which only the total of a fit can do without.
@@ -78,7 +86,9 @@ class NestedBackend(LocalBackend):
             matrix = None if found.information is None else found.information + rest.information
             return found._replace(gradient=found.gradient + rest.gradient, information=matrix)
 
-    def _on_shared_grids(self, request: BackendRequest, outer: int, start: Any) -> CoefficientDerivatives:
+    def _on_shared_grids(
+        self, request: BackendRequest, outer: int, start: Any
+    ) -> CoefficientDerivatives:
         """The engine has the inner effects first, and so does its warm start, the joint mode."""
         data, effects, wanted = self.inner.data, request.effects, request.wanted.copy()
         order = np.r_[0, 1 + outer : 1 + effects, 1 : 1 + outer]
@@ -86,11 +96,15 @@ class NestedBackend(LocalBackend):
         modes = np.zeros((data.clusters, effects)) if start is None else start.copy()
         scheme = normal_scheme(replace(request.accuracy, may_sample=False), effects)
         chunks = data.cut_chunks(len(wanted), self.offsets)
-        run = EnginePass(data, scheme, request.coefficients[None, :, order], chunks, self.clusters, modes)
+        run = EnginePass(
+            data, scheme, request.coefficients[None, :, order], chunks, self.clusters, modes
+        )
         run.nest(self.offsets, outer, self.weights)
         return run.summed_derivatives(request._replace(wanted=wanted))
 
-    def _node_by_node(self, request: BackendRequest, outer: int, chosen: Any) -> CoefficientDerivatives:
+    def _node_by_node(
+        self, request: BackendRequest, outer: int, chosen: Any
+    ) -> CoefficientDerivatives:
         integral = self._outer(request, outer, chosen)
         if not len(request.wanted):
             return CoefficientDerivatives.zero(request, integral.integrate().results)

@@ -66,7 +66,9 @@ class NestedGaussianBackend(NestedBackend):
         inner = normal_posterior(rows.slopes[:, outer:], table)
         whiten(rows.slopes[:, outer:], table)
         law = outer_posterior(table[:, 1:], table[:, 0], self.offsets)
-        residuals = table[:, 0] - np.einsum("zkn,kn->zn", table[:, 1:], self._spread(law.means[:, 0]))
+        residuals = table[:, 0] - np.einsum(
+            "zkn,kn->zn", table[:, 1:], self._spread(law.means[:, 0])
+        )
         values = sums_by_cluster(inner.log_roots + squares(residuals) / 2, self.offsets)
         return _Laws(law, inner, -values - law.log_roots - squares(law.means[:, 0]) / 2)
 
@@ -77,16 +79,29 @@ class NestedGaussianBackend(NestedBackend):
     def _levels(self, request: BackendRequest, outer: int, posterior: bool) -> Sequence[Integrals]:
         if not request.accuracy.adaptive:
             return super()._levels(request, outer, posterior)
-        laws, within = self._laws(request.coefficients, outer), self.sums.within_fits(request.coefficients)
-        values, errors = (sums_by_cluster(each, self.offsets) for each in self.sums.within_values(within))
+        laws, within = (
+            self._laws(request.coefficients, outer),
+            self.sums.within_fits(request.coefficients),
+        )
+        values, errors = (
+            sums_by_cluster(each, self.offsets) for each in self.sums.within_values(within)
+        )
         found = Integrals.exact(values + laws.values, errors, request.accuracy)
         if not posterior:
             return [found]
         v, falls = laws.outer.means[:, 0], laws.inner.means[:, 1:]
         shared = products(falls.swapaxes(0, 1), self._spread(laws.outer.roots))
-        levels = (v, laws.outer.roots), (laws.inner_means(self._spread(v)), side_by_side(laws.inner.roots, shared))
+        levels = (
+            (v, laws.outer.roots),
+            (laws.inner_means(self._spread(v)), side_by_side(laws.inner.roots, shared)),
+        )
         return [
-            replace(found, modes=means.T, means=means.T, covariances=np.einsum("ikn,jkn->nij", roots, roots))
+            replace(
+                found,
+                modes=means.T,
+                means=means.T,
+                covariances=np.einsum("ikn,jkn->nij", roots, roots),
+            )
             for means, roots in levels
         ]
 

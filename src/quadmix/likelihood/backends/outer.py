@@ -27,7 +27,12 @@ class OuterIntegral(ShiftedPasses):
     """
 
     def __init__(
-        self, data: EngineData, firsts: Integers, ends: Integers, request: BackendRequest, outer: int
+        self,
+        data: EngineData,
+        firsts: Integers,
+        ends: Integers,
+        request: BackendRequest,
+        outer: int,
     ) -> None:
         accuracy, coefficients = request.accuracy, request.coefficients
         inner = np.delete(coefficients, slice(1, 1 + outer), axis=1)

@@ -41,7 +41,9 @@ def row_block(
         table[1, :-PADDING], denominators = denominators, table[1]
     if weights is not None:
         table[first - 1, :-PADDING], weights = weights, table[first - 1]
-    return RowBlock(kernel, table[0], table[first:], columns, rows, columns[1], denominators, weights)
+    return RowBlock(
+        kernel, table[0], table[first:], columns, rows, columns[1], denominators, weights
+    )
 
 
 def mirrored(upper: Floats) -> Floats:
@@ -111,7 +113,9 @@ class EngineData:
         return chunks
 
     def chunks_for(self, size: int) -> NDArray[np.void]:
-        return self.chunks if len(self.chunks) * size**2 <= _MOST_CHUNK_SUMS else self.cut_chunks(size)
+        return (
+            self.chunks if len(self.chunks) * size**2 <= _MOST_CHUNK_SUMS else self.cut_chunks(size)
+        )
 
 
 def _unpickled(blocks: list[RowBlock], weights: Any, queries: Queries | None) -> EngineData:
@@ -220,7 +224,12 @@ class ShiftedPasses:
     """
 
     def __init__(
-        self, data: EngineData, firsts: Integers, ends: Integers, coefficients: Floats, shifts: Floats
+        self,
+        data: EngineData,
+        firsts: Integers,
+        ends: Integers,
+        coefficients: Floats,
+        shifts: Floats,
     ) -> None:
         self.data, self.firsts, self.ends = data, firsts, ends
         self.coefficients, self.shifts = coefficients, shifts
@@ -231,7 +240,9 @@ class ShiftedPasses:
         if (queries := self.data.queries) is not None:
             counts += queries.offsets[self.ends[owners]] - queries.offsets[self.firsts[owners]]
         sums += self.coefficients.size
-        return ranges_of_cost(np.append(0, np.cumsum(counts / _MOST_INTEGRALS + sums / _MOST_CHUNK_SUMS)))
+        return ranges_of_cost(
+            np.append(0, np.cumsum(counts / _MOST_INTEGRALS + sums / _MOST_CHUNK_SUMS))
+        )
 
     def at(
         self, scheme: engine.QuadratureScheme, points: Floats, owners: Integers, modes: bool = False

@@ -34,7 +34,9 @@ def can_reduce(data: EngineData) -> bool:
     carriers = sum([block.effect_columns for block in data.loaded])
     if carriers <= _FEW_EFFECTS + 1:
         return False
-    rows = sum(np.minimum(np.diff(block.row_offsets), block.effect_columns) for block in data.loaded)
+    rows = sum(
+        np.minimum(np.diff(block.row_offsets), block.effect_columns) for block in data.loaded
+    )
     return bool(np.median(rows) < carriers)
 
 
@@ -64,10 +66,7 @@ class ReducedBackend(ClusteredBackend):
         return request.effects > _FEW_EFFECTS and (accuracy.order is None or accuracy.is_rough)
 
     def _each(
-        self,
-        function: Callable[[Reduction, int], Result],
-        request: BackendRequest,
-        size: int = 0,
+        self, function: Callable[[Reduction, int], Result], request: BackendRequest, size: int = 0
     ) -> list[Result]:
         """Apply a function to every Reduction, and to the number of threads that it may use.
 
@@ -79,7 +78,10 @@ class ReducedBackend(ClusteredBackend):
 
         @np.errstate(all="ignore")  # Far from the data these overflow; callers test the value.
         def of_part(part: slice) -> list[Result]:
-            return [function(own, threads) for own in reductions(sums, others, request.coefficients, part)]
+            return [
+                function(own, threads)
+                for own in reductions(sums, others, request.coefficients, part)
+            ]
 
         return [each for found in in_parts(of_part, parts, request.workers) for each in found]
 
@@ -89,12 +91,16 @@ class ReducedBackend(ClusteredBackend):
             return super().directions(coefficients)
         return (max(self._each(lambda reduction, _: reduction.rank, request)),)
 
-    def _joined(self, request: BackendRequest, pieces: Sequence[tuple[Reduction, Integrals | None]]) -> Integrals:
+    def _joined(
+        self, request: BackendRequest, pieces: Sequence[tuple[Reduction, Integrals | None]]
+    ) -> Integrals:
         """Return the log-likelihoods, from each Reduction's with the integrals of its other rows."""
         values, errors = np.zeros((2, self.data.clusters))
         if self.sums is not None:
             with np.errstate(all="ignore"):
-                values, errors = self.sums.within_values(self.sums.within_fits(request.coefficients))
+                values, errors = self.sums.within_values(
+                    self.sums.within_fits(request.coefficients)
+                )
         for reduction, _ in pieces:
             values[reduction.clusters] += reduction.values
         found = Integrals.exact(values, errors, request.accuracy)
@@ -104,7 +110,9 @@ class ReducedBackend(ClusteredBackend):
         if not self._reduces(request):
             return super().derivatives(request, warm_start)
         if not len(request.wanted):
-            return CoefficientDerivatives.zero(request, self.integrate(request, standard_normal(request.effects), False))
+            return CoefficientDerivatives.zero(
+                request, self.integrate(request, standard_normal(request.effects), False)
+            )
         sums, others, count = self.sums, self.others, len(request.wanted)
         wanted, *kept = self._derivatives  # A fit asks for the same coefficients again and again.
         if wanted is not request.wanted:
@@ -116,13 +124,21 @@ class ReducedBackend(ClusteredBackend):
         of_gaussian, of_others = kept
         if others is None:
             return of_gaussian(request)  # type: ignore[no-any-return]
-        total = of_gaussian(request) if of_gaussian else CoefficientDerivatives.zero(request, self._joined(request, []))
+        total = (
+            of_gaussian(request)
+            if of_gaussian
+            else CoefficientDerivatives.zero(request, self._joined(request, []))
+        )
         weights = np.ones(self.data.clusters) if self.weights is None else self.weights
 
         def differentiate(reduction: Reduction, threads: int) -> tuple[Any, ...]:
             scheme = normal_scheme(request.accuracy, reduction.rank)
-            own = request._replace(wanted=of_others.engine_wanted(reduction.rank)[0], workers=threads)
-            found, *by_cluster = others.engine_pass(scheme, request.coefficients, reduction).derivatives(own)
+            own = request._replace(
+                wanted=of_others.engine_wanted(reduction.rank)[0], workers=threads
+            )
+            found, *by_cluster = others.engine_pass(
+                scheme, request.coefficients, reduction
+            ).derivatives(own)
             own_weights = weights[reduction.clusters]
             scores, matrix = of_others(request.coefficients, reduction, *by_cluster, own_weights)
             if total.scores is not None:
@@ -138,11 +154,15 @@ class ReducedBackend(ClusteredBackend):
                 information=sum(matrices, total.information) if request.information else None,
             )
 
-    def _seen_posterior(self, request: BackendRequest, reduction: Reduction, threads: int) -> Integrals:
+    def _seen_posterior(
+        self, request: BackendRequest, reduction: Reduction, threads: int
+    ) -> Integrals:
         """Return the other rows' integrals, with the posterior of the entries of x that they see."""
         assert self.others is not None
         scheme = normal_scheme(request.accuracy, reduction.rank)
-        return self.others.engine_pass(scheme, request.coefficients, reduction, True).posterior(threads)
+        return self.others.engine_pass(scheme, request.coefficients, reduction, True).posterior(
+            threads
+        )
 
     def integrate(
         self, request: BackendRequest, law: MixingComponent, posterior: bool
@@ -184,7 +204,9 @@ class ReducedBackend(ClusteredBackend):
 
         def expect(reduction: Reduction, threads: int) -> tuple[Reduction, Integrals | None]:
             scheme = normal_scheme(request.accuracy, reduction.rank)
-            found = others.engine_pass(scheme, request.coefficients, reduction).expect(expectations, threads)
+            found = others.engine_pass(scheme, request.coefficients, reduction).expect(
+                expectations, threads
+            )
             return reduction._replace(transforms=expectations, rows=None), found
 
         return self._joined(request, self._each(expect, request)), expectations
@@ -204,12 +226,18 @@ class ReducedBackend(ClusteredBackend):
                 of_others = request._replace(coefficients=request.coefficients[others.columns])
 
                 def log_likelihood(seen: Floats, owners: Integers) -> Floats:
-                    points = centres[owners] + np.einsum("nij,nj->ni", roots[owners, :, :rank], seen)
-                    return ClusteredBackend(others.data).given_effects(of_others, points, reduction.clusters[owners])
+                    points = centres[owners] + np.einsum(
+                        "nij,nj->ni", roots[owners, :, :rank], seen
+                    )
+                    return ClusteredBackend(others.data).given_effects(
+                        of_others, points, reduction.clusters[owners]
+                    )
 
                 found = self._seen_posterior(request, reduction, request.workers)
                 x[:, :, :rank] = metropolis(log_likelihood, found, draws, rng)
-            u[:, reduction.clusters] = centres + (x.swapaxes(0, 1) @ roots.swapaxes(1, 2)).swapaxes(0, 1)
+            u[:, reduction.clusters] = centres + (x.swapaxes(0, 1) @ roots.swapaxes(1, 2)).swapaxes(
+                0, 1
+            )
 
         self._each(draw, request._replace(workers=1))  # The draws must be made in a fixed order.
         return u
@@ -226,10 +254,14 @@ class ReducedBackend(ClusteredBackend):
             own, found = reduction.clusters, None
             modes[own] = reduction.transforms[:, 1:, 0]
             if others is not None:
-                run = others.engine_pass(normal_scheme(MODES_ONLY, reduction.rank), coefficients, reduction, True)
+                run = others.engine_pass(
+                    normal_scheme(MODES_ONLY, reduction.rank), coefficients, reduction, True
+                )
                 weights = None if self.weights is None else self.weights[own]
                 found = run.working_model(columns[:, others.columns], threads, weights)
-                modes[own] += (reduction.transforms[:, 1:, 1 : 1 + reduction.rank] @ found.modes[:, :, None])[:, :, 0]
+                modes[own] += (
+                    reduction.transforms[:, 1:, 1 : 1 + reduction.rank] @ found.modes[:, :, None]
+                )[:, :, 0]
             return own, found
 
         pieces = self._each(of_others, request, 0 if others is None else len(others.columns) ** 2)
@@ -242,5 +274,7 @@ class ReducedBackend(ClusteredBackend):
             if others is not None and found is not None:
                 total.scores[others.columns] += found.scores
                 total.products[np.ix_(others.columns, others.columns)] += found.products
-                total.by_cluster[:, np.append(others.columns, count)[:, None], clusters] += found.by_cluster
+                total.by_cluster[:, np.append(others.columns, count)[:, None], clusters] += (
+                    found.by_cluster
+                )
         return total

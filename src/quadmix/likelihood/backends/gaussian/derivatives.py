@@ -44,7 +44,9 @@ class GaussianCoefficients:
         self.first_scale = width + len(self.columns)
         self.count = self.first_scale + len(sums.outcomes)
         self.sources[is_slope] = np.arange(width, self.first_scale)
-        self.sources[is_scale] = self.first_scale + np.searchsorted(sums.blocks, own["block"][is_scale])
+        self.sources[is_scale] = self.first_scale + np.searchsorted(
+            sums.blocks, own["block"][is_scale]
+        )
 
 
 class _Part(NamedTuple):
@@ -91,7 +93,9 @@ class GaussianDerivatives:
         gradient = np.sum([each.gradient for each in parts], axis=0)
         information = np.sum([each.information for each in parts], axis=0)
         self._add_within(fits, gradient, information)
-        found = CoefficientDerivatives.zero(request, Integrals.exact(values, errors, request.accuracy))
+        found = CoefficientDerivatives.zero(
+            request, Integrals.exact(values, errors, request.accuracy)
+        )
         found.gradient[own.positions] = gradient[own.sources]
         if found.information is not None:
             square = np.ix_(own.sources, own.sources)
@@ -148,7 +152,9 @@ class GaussianDerivatives:
             upper = np.zeros((len(left), len(left)))
             chosen = table.take(paired, axis=1), column_scores.take(paired, axis=1)
             engine.sum_pair_information(*chosen, self.priors, weights, self.pairs, upper)
-            information[width:, width:] = self._joining_scales(self._joining_scales(mirrored(upper)).T)
+            information[width:, width:] = self._joining_scales(
+                self._joining_scales(mirrored(upper)).T
+            )
             weighted = table[:, :width] * weights
             x *= of_y[0]
             x += y * of_x[0]
@@ -158,7 +164,9 @@ class GaussianDerivatives:
             scales = np.arange(self.coefficients.first_scale, len(scores))
             information[scales, scales] -= 2 * gradient[scales]
             if edges is not None:
-                information -= self._outer_variance(column_scores[:, :width], of_x, of_y, edges, weights)
+                information -= self._outer_variance(
+                    column_scores[:, :width], of_x, of_y, edges, weights
+                )
         if request.scores and edges is not None:
             scores = sums_by_cluster(scores, edges)
         return _Part(values, gradient, information, scores if request.scores else None)
@@ -182,7 +190,9 @@ class GaussianDerivatives:
     def _within_entries(self, k: int) -> tuple[slice, int]:
         """Return where the k-th outcome's columns within clusters are, and where its sigma is."""
         end = np.searchsorted(self.sums.column_outcomes, k, side="right")
-        return slice(end - len(self.sums.outcomes[k].products), end), self.coefficients.first_scale + k
+        return slice(
+            end - len(self.sums.outcomes[k].products), end
+        ), self.coefficients.first_scale + k
 
     def _add_within(self, fits: list[WithinFit], gradient: Floats, information: Floats) -> None:
         sums = self.sums
@@ -190,7 +200,9 @@ class GaussianDerivatives:
             (columns, scale), own = self._within_entries(k), each.within_gradient(fit)
             total = fit.squares @ sums.weights
             gradient[columns] += own
-            gradient[scale] += total - (each.counts @ sums.weights - len(each.leading) * sums.weights.sum())
+            gradient[scale] += total - (
+                each.counts @ sums.weights - len(each.leading) * sums.weights.sum()
+            )
             information[columns, columns] += each.products * np.exp(-2 * fit.log_sigma)
             information[columns, scale] += 2 * own
             information[scale, columns] += 2 * own
@@ -199,7 +211,10 @@ class GaussianDerivatives:
     def _within_scores(self, fits: list[WithinFit]) -> Floats:
         scores = np.zeros((self.coefficients.count, self.sums.clusters))
         for k, (each, fit) in enumerate(zip(self.sums.outcomes, fits, strict=True)):
-            (columns, scale), slopes = self._within_entries(k), fit.residuals * np.exp(-fit.log_sigma)
+            (columns, scale), slopes = (
+                self._within_entries(k),
+                fit.residuals * np.exp(-fit.log_sigma),
+            )
             scores[columns] = sums_by_cluster(each.within[:-1] * slopes, each.offsets)
             scores[scale] = fit.squares - (each.counts - len(each.leading))
         return self._by_independent(scores)

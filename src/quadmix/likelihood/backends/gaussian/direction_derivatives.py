@@ -59,7 +59,11 @@ class DirectionDerivatives:
         weights: Floats,
     ) -> tuple[Floats, Floats | None]:
         """Return the clusters' scores and the information, from the engine's for each cluster."""
-        count, axes, z, r = *reduction.transforms.shape[:2], len(self.others.carriers), reduction.rank
+        count, axes, z, r = (
+            *reduction.transforms.shape[:2],
+            len(self.others.carriers),
+            reduction.rank,
+        )
         order = self.engine_wanted(r)[1]
         entries = np.arange(z * axes + len(self.plain))
         seen = entries[(entries % axes <= r) | (entries >= z * axes)]
@@ -69,7 +73,9 @@ class DirectionDerivatives:
 
         direct = np.zeros((count, len(entries), len(self.positions)))
         rows = self.carriers[:, None] * axes + np.arange(axes)
-        direct[:, rows, np.flatnonzero(self.is_carrier)[:, None]] = reduction.transforms[:, self.effects]
+        direct[:, rows, np.flatnonzero(self.is_carrier)[:, None]] = reduction.transforms[
+            :, self.effects
+        ]
         direct[:, z * axes :, ~self.is_carrier] = np.eye(len(self.plain))
         scores = np.empty((count, self.count))
         scores[:, self.positions] = (gradient[:, None] @ direct)[:, 0]
@@ -87,7 +93,9 @@ class DirectionDerivatives:
         second = np.zeros((count, len(entries), len(entries)))
         second[:, seen[:, None], seen] = -mirrored(uppers)[:, order[:, None], order]
         on_one = np.arange(z) * axes
-        noise = second[:, on_one[:, None], on_one] + of_carriers[:, :, :1] * of_carriers[:, None, :, 0]
+        noise = (
+            second[:, on_one[:, None], on_one] + of_carriers[:, :, :1] * of_carriers[:, None, :, 0]
+        )
         for k in range(1 + r, axes):
             second[:, on_one[:, None] + k, on_one + k] = noise
         second *= weights[:, None, None]
@@ -99,7 +107,9 @@ class DirectionDerivatives:
         # The substitution is e - E e and I - E / 2 + 3 E^2 / 8, to second order.
         of_carriers = of_carriers * weights[:, None, None]
         by_mean = of_carriers[:, :, :1, None] * linear[:, None]
-        by_root = (-0.5 * of_carriers[:, :, 1:] @ quadratic.reshape(count, r, -1)).reshape(by_mean.shape)
+        by_root = (-0.5 * of_carriers[:, :, 1:] @ quadratic.reshape(count, r, -1)).reshape(
+            by_mean.shape
+        )
         moved = second[:, :, : z * axes] @ indirect
         on_x = moved[:, : z * axes].reshape(count, z, axes, -1)[:, :, 1:]
         on_x += by_mean + by_root
@@ -151,7 +161,9 @@ class DirectionDerivatives:
         sums, design, (columns, effects) = self.sums, reduction.rows.design, self._means()
         seen = reduction.transforms[:, :, : 1 + reduction.rank]
         # This is the change that the gradient weighs, in the mean of each product of two of (1, u).
-        moments = seen[:, :, 1:] @ (by_shifts * np.r_[1, [0.5] * reduction.rank]) @ seen.swapaxes(1, 2)
+        moments = (
+            seen[:, :, 1:] @ (by_shifts * np.r_[1, [0.5] * reduction.rank]) @ seen.swapaxes(1, 2)
+        )
         moments = moments + moments.swapaxes(1, 2)
         with_carriers = design[:, :, sums.carriers].swapaxes(1, 2) @ design
         totals = np.tensordot(with_carriers, moments, (0, 0))

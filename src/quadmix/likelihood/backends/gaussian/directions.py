@@ -5,15 +5,15 @@ root is rotated so that the other rows have slopes on only the first entries of 
 those entries is then that of an ordinary cluster, with coefficients of its own.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ...._checks import Floats, Integers
 from ...._core import engine
-from ...._core.records import CHUNK, RowBlock
-from ..passes import EngineData, EnginePass, Queries
+from ...._core.records import CHUNK
+from ..passes import EngineData, EnginePass
 from .posterior import normal_posterior, residuals_at, squares
 from .sums import GaussianSums, LeadingRows
 

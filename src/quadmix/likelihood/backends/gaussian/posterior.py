@@ -61,7 +61,9 @@ def outer_posterior(slopes: Floats, residuals: Floats, offsets: Integers) -> Nor
     rows, effects, _ = slopes.shape
     columns = side_by_side(slopes, residuals[:, None]).transpose(1, 2, 0).reshape(effects + 1, -1)
     leading = np.empty((effects, effects + 1, len(offsets) - 1))
-    engine.shorten_rows(np.ascontiguousarray(columns), None, None, rows * offsets, leading, None, None)
+    engine.shorten_rows(
+        np.ascontiguousarray(columns), None, None, rows * offsets, leading, None, None
+    )
     return normal_posterior(leading[:, :-1], leading[:, -1:])
 
 
@@ -92,7 +94,9 @@ def working_model(
     totals[np.ix_(own, own)] = gram(weighted, rows.design)
     for each, fit in zip(sums.outcomes, sums.within_fits(coefficients), strict=True):
         scores[each.within_columns] += each.within_gradient(fit)
-        totals[each.within_columns, each.within_columns] += each.products * np.exp(-2 * fit.log_sigma)
+        totals[each.within_columns, each.within_columns] += each.products * np.exp(
+            -2 * fit.log_sigma
+        )
     effects = columns[:, own[sums.carriers]] @ rows.design[:, sums.carriers]
     by_cluster = np.zeros((len(columns), count + 1, sums.clusters))
     by_cluster[:, own] = products(effects, rows.design)
