@@ -8,11 +8,11 @@ import numpy as np
 from .._checks import Booleans, Floats
 from ..likelihood.backends.accuracy import InformationQuality
 from ..likelihood.prepared import PreparedModel
+from .parameterization import MERE_ROTATION
 from .problem import FitProblem, LocalMaximum
 from .trust_region import Termination
 
 _FLAT = 1e-4  # This curvature gives a standard error of 100 in the linear predictor.
-_MERE_ROTATION = 1e-3  # A move that changes the model by a smaller share says nothing about it.
 _MOST_NAMED = 8
 _MOST_PRECISION = 2e13  # The information's rounding error is about this times 1e-16.
 
@@ -135,7 +135,7 @@ class Diagnosis:
         shares = self.coordinates.effective_shares(self.vector, axes)
         loose: dict[int, None] = {}
         for axis, curvature, share in zip(axes.T, curvatures, shares, strict=True):
-            if share > _MERE_ROTATION and curvature < self.least_curvature * np.sqrt(share):
+            if share > MERE_ROTATION and curvature < self.least_curvature * np.sqrt(share):
                 moved = self._moved_by(self.coordinates.basis @ axis)
                 linear = all(self.space.all[k].block.is_linear for k in moved)
                 if not (linear and self._falls_on_both_sides(axis, curvature)):

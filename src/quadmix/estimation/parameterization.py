@@ -16,6 +16,8 @@ from ..likelihood.objective import Objective
 from ..spec.space import ParameterSpace
 from .constraints import FixedParameters
 
+MERE_ROTATION = 1e-3  # A move that changes the model by a smaller share says nothing about it.
+
 
 @dataclass(frozen=True, eq=False)
 class Parameterization:

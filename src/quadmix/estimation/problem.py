@@ -20,7 +20,8 @@ from .options import FitOptions
 from .parameterization import Parameterization
 from .progress import Progress
 from .result import FitResult
-from .search import Counters, Search, SearchSettings, with_value_within
+from .search import Counters, Search, SearchSettings
+from .refinement import with_value_within
 from .starts import outcome_start, starting_vector
 from .trust_region import OptimizeResult, Termination
 

@@ -9,8 +9,9 @@ from .._checks import Floats
 from ..likelihood.backends.accuracy import Accuracy, AccuracyPlan, InformationQuality
 from ..likelihood.objective import Evaluation, Objective
 from .boundaries import Boundary, InfiniteLimit, NewtonStep, Pinned, zero_variances
-from .parameterization import Parameterization
+from .parameterization import MERE_ROTATION, Parameterization
 from .progress import Progress
+from .refinement import REFINEMENTS, ShortSteps, with_value_within
 from .trust_region import (
     Evaluate,
     OptimizeResult,
@@ -21,8 +22,8 @@ from .trust_region import (
 )
 
 _INFORMATION_TOLERANCE = 2e-3  # A standard error then has half this relative error.
-_REFINEMENTS = 3
-_SHORT_STEP, _SLIGHT_CHANGE = 0.05, 0.03
+# A rough rule measures a change of the information by these shares well enough for the promise.
+_SLIGHT_CHANGE, _SLIGHT_SAMPLED_CHANGE = 0.03, 0.1
 _NARROW = 0.1  # A move that changes the model by a smaller share lies along a narrow valley.
 
 
@@ -230,24 +231,28 @@ class Search:
         The least curvature matters most, since it sets the largest standard errors.
         """
         plan, scale = self.settings.plan, self.settings.scale
-        for _ in range(_REFINEMENTS):
+        for _ in range(REFINEMENTS if plan.target.pools or plan.samples else 1):
+            error = found.point.error / scale
             if found.termination is not Termination.CONVERGED:
-                return found
-            curvatures = abs(found.quadratic.curvatures) if self.settings.needs_information else []
-            allowed = plan.allowed_at_step(min(curvatures, default=np.inf) / scale)
-            if (
-                finer := plan.tightened(
-                    found.point.accuracy, found.point.error / scale, allowed, for_steps=True
-                )
-            ) is None:
                 break
-            found, error = (
-                self._optimise(self._with_shortcut(finer), found.point.vector),
-                found.point.error,
-            )
-            if not found.point.error < 0.7 * error:
+            allowed = plan.allowed_at_step(self._least_curvature(found) / scale)
+            finer = plan.tightened(found.point.accuracy, error, allowed, for_steps=True)
+            if finer is None:
+                break
+            found = self._optimise(self._with_shortcut(finer), found.point.vector)
+            if not found.point.error / scale < 0.7 * error:
                 break
         return found
+
+    def _least_curvature(self, found: OptimizeResult) -> float:
+        """Axes that only rotate the covariance's root are left out, as no result depends on them."""
+        if not self.settings.needs_information:
+            return np.inf
+        curvatures = abs(found.quadratic.curvatures)
+        if (slight := curvatures < self.settings.scale).any():
+            shares = self.coordinates.effective_shares(found.point.vector, found.quadratic.axes)
+            curvatures = curvatures[~slight | (shares > MERE_ROTATION)]
+        return float(curvatures.min(initial=np.inf))
 
     def _evaluate(
         self, vector: Floats, previous: Evaluation | None, accuracy: Accuracy, *, information: bool
@@ -266,51 +271,12 @@ class Search:
         return lambda vector, previous: self._evaluate(vector, previous, accuracy, information=True)
 
     def _with_shortcut(self, accuracy: Accuracy) -> Evaluate:
-        """Return an evaluation that follows the last short step with rough passes alone.
-
-        Over such a step the objective is a cubic. Its third derivative shows in how the information
-        changes, and if that is by little, a rough rule measures the change well enough.
-        """
         exact, plan = self._with_information(accuracy), self.settings.plan
         if not plan.rough_is_far_cheaper:
             return exact
-        rough, anchors = self._with_information(plan.rough), []
-
-        def evaluate(vector: Floats, previous: Evaluation | None) -> Evaluation | None:
-            if previous is not None and previous in anchors:
-                if point := self._shortcut(previous, vector, rough):
-                    return point
-            anchors[:] = [point := exact(vector, previous)]
-            return point
-
-        return evaluate
-
-    def _shortcut(self, start: Evaluation, vector: Floats, rough: Evaluate) -> Evaluation | None:
-        assert start.information is not None
-        step = np.linalg.lstsq(self.basis, vector - start.vector, rcond=0)[0]
-        curvatures, axes = np.linalg.eigh(start.information)
-        if (
-            not (curvatures > 0).all()
-            or (step @ axes) ** 2 @ curvatures > _SHORT_STEP * self.settings.scale
-        ):
-            return None
-        if (before := rough(start.vector, start)) is None or (
-            after := rough(vector, before)
-        ) is None:
-            return None
-        change, root = after.information - before.information, axes / np.sqrt(curvatures)
-        if np.linalg.norm(root.T @ change @ root, 2) > _SLIGHT_CHANGE * (
-            3 if self.settings.plan.samples else 1
-        ):
-            return None
-        return replace(
-            start,
-            vector=vector,
-            value=start.value
-            + step @ (start.gradient - (start.information / 2 + change / 6) @ step),
-            gradient=start.gradient - (start.information + change / 2) @ step,
-            information=start.information + change,
-        )
+        slight = _SLIGHT_SAMPLED_CHANGE if plan.samples else _SLIGHT_CHANGE
+        rough = self._with_information(plan.rough)
+        return ShortSteps(exact, rough, self.basis, self.settings.scale, slight)
 
     def _with_secants(self) -> Evaluate:
         """Return an evaluation that updates the last stage's information by the BFGS formula."""
@@ -374,21 +340,3 @@ class Search:
         if finer is None or not holds(finer):
             return None
         return self._moved_to(found, replace(point, information=finer.information))
-
-
-def with_value_within(
-    objective: Objective, plan: AccuracyPlan, point: Evaluation, allowed: float, scale: float
-) -> tuple[Evaluation, int]:
-    """Return the point with no more error in its value if that can be had, and the passes taken.
-
-    The value needs a far finer rule than the derivatives do, but costs much less at each node.
-    """
-    for passes in range(_REFINEMENTS):
-        if (
-            finer := plan.tightened(point.accuracy, point.error / scale, allowed, for_steps=False)
-        ) is None:
-            return point, passes
-        point, error = objective.value_at(point, finer), point.error
-        if not point.error < 0.9 * error:
-            break
-    return point, passes + 1

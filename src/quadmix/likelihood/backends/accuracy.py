@@ -90,6 +90,7 @@ class AccuracyPlan:
             return min(self.step_error, 0.1 * math.sqrt(max(least_curvature, 4)))
         if not self.target.pools:
             return min(self.step_error, 5e-6 * least_curvature)
+        least_curvature = max(least_curvature, 0.05)
         return min(self.step_error, 7e-4 * least_curvature, 5e-3 * math.sqrt(least_curvature))
 
     def tightened(
@@ -185,7 +186,7 @@ def _plan_grids(tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:
     quality, step_error = InformationQuality.CONTROLLED, tol
     if not directions:
         quality = InformationQuality.EXACT
-    elif directions > 1 and sizes.clusters[-1] >= _LEAST_POOLED:
+    elif directions > 1 and sizes.clusters[-1] >= _LEAST_POOLED * (8 if directions == 2 else 1):
         # A bias adds up over the clusters, while a standard error falls only as their root.
         each = (
             _GRID_STEP_ERROR * min(math.sqrt(500 / sizes.weight), 1) * min(tol / GRID_TOLERANCE, 1)

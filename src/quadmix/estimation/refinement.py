@@ -1,0 +1,77 @@
+"""This module spares a search the costly passes with derivatives on its finest rules."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._checks import Floats
+from ..likelihood.backends.accuracy import AccuracyPlan
+from ..likelihood.objective import Evaluation, Objective
+from .trust_region import Evaluate
+
+REFINEMENTS = 3
+_SHORT_STEP = 0.05  # This is a squared length, in standard errors.
+
+
+@dataclass(eq=False)
+class ShortSteps:
+    """ShortSteps evaluate exactly, but follow one short step from such a point by rough passes.
+
+    Over that step the objective is a cubic, whose third derivative shows in how the information
+    changes. If it changes by a `slight` share, a rough rule measures the change well enough.
+    """
+
+    exact: Evaluate
+    rough: Evaluate
+    basis: Floats
+    scale: float
+    slight: float
+    last_exact: Evaluation | None = None
+
+    def __call__(self, vector: Floats, previous: Evaluation | None) -> Evaluation | None:
+        if previous and previous is self.last_exact and (point := self._follow(previous, vector)):
+            return point
+        self.last_exact = self.exact(vector, previous)
+        return self.last_exact
+
+    def _follow(self, start: Evaluation, vector: Floats) -> Evaluation | None:
+        information = _information(start)
+        step = np.linalg.lstsq(self.basis, vector - start.vector, rcond=0)[0]
+        curvatures, axes = np.linalg.eigh(information)
+        if not (curvatures > 0).all() or step @ information @ step > _SHORT_STEP * self.scale:
+            return None
+        before = self.rough(start.vector, start)
+        if before is None or (after := self.rough(vector, before)) is None:
+            return None
+        change, root = _information(after) - _information(before), axes / np.sqrt(curvatures)
+        if np.linalg.norm(root.T @ change @ root, 2) > self.slight:
+            return None
+        return replace(
+            start,
+            vector=vector,
+            value=start.value + step @ (start.gradient - (information / 2 + change / 6) @ step),
+            gradient=start.gradient - (information + change / 2) @ step,
+            information=information + change,
+        )
+
+
+def _information(point: Evaluation) -> Floats:
+    assert point.information is not None
+    return point.information
+
+
+def with_value_within(
+    objective: Objective, plan: AccuracyPlan, point: Evaluation, allowed: float, scale: float
+) -> tuple[Evaluation, int]:
+    """Return the point with no more error in its value if that can be had, and the passes taken.
+
+    The value needs a far finer rule than the derivatives do, but costs much less at each node.
+    """
+    for passes in range(REFINEMENTS):
+        finer = plan.tightened(point.accuracy, point.error / scale, allowed, for_steps=False)
+        if finer is None:
+            return point, passes
+        point, error = objective.value_at(point, finer), point.error
+        if not point.error < 0.9 * error:
+            break
+    return point, passes + 1
