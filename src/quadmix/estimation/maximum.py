@@ -11,9 +11,8 @@ from .constraints import FixedParameters
 from .diagnostics import Diagnosis
 from .problem import FitProblem, LocalMaximum
 from .result import FitResult
-from .trust_region import Termination
+from .trust_region import SHORT_MOVE, Termination
 
-_SHORT = 0.02  # Over such a move of the linear predictors, the likelihood is a quadratic.
 
 
 def result_at(problem: FitProblem, maximum: LocalMaximum, fixed: FixedParameters) -> FitResult:
@@ -24,7 +23,7 @@ def result_at(problem: FitProblem, maximum: LocalMaximum, fixed: FixedParameters
     if found.termination is Termination.CONVERGED:
         # The last Newton step needs no further pass: the quadratic is exact at its length.
         step = quadratic.newton_step
-        step[diagnosis.flat | (abs(step) > _SHORT)] = 0
+        step[diagnosis.flat | (abs(step) > SHORT_MOVE)] = 0
         target = vector + coordinates.basis @ (quadratic.axes @ step)
         if (moved := coordinates.fixed.return_to_surface(target, coordinates.basis)) is not None:
             vector, loglik = moved, loglik + quadratic.gain(step)
@@ -60,7 +59,7 @@ def _snap_to_boundary(problem: FitProblem, maximum: LocalMaximum, vector: Floats
     """Set to 0 each column of the covariance's root whose loss hardly changes the likelihood."""
     covariance, quadratic = problem.space.covariance, maximum.found.quadratic
     fixed, basis = maximum.coordinates.fixed, maximum.coordinates.basis
-    allowed = 0.2 * min(problem.plan.tol, 1e-3) * problem.scale
+    allowed = 2 * problem.plan.negligible_gain * problem.scale
     for effect in range(covariance.count):
         pairs = zip(covariance.entries, covariance.pairs, strict=True)
         entries = [k for k, (_, column) in pairs if column == effect and k in fixed.free]
@@ -70,7 +69,7 @@ def _snap_to_boundary(problem: FitProblem, maximum: LocalMaximum, vector: Floats
             continue
         along = np.linalg.solve(basis[fixed.free], move[fixed.free])
         loss = (along @ quadratic.axes) ** 2 @ quadratic.safe_curvatures
-        if loss < allowed and np.linalg.norm(along) < _SHORT and fixed.holds_at(vector - move):
+        if loss < allowed and np.linalg.norm(along) < SHORT_MOVE and fixed.holds_at(vector - move):
             vector = vector - move
     return vector
 

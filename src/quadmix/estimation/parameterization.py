@@ -6,6 +6,7 @@ varies, some moves of the triangle are nearly rotations, and the likelihood is a
 valley. A square A that moves at right angles to the rotations has no such valley.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -74,10 +75,38 @@ class Parameterization:
         across = null_space(square._rotations(vector).T @ square._moves(vector))
         return replace(square, basis=square.basis @ across), vector
 
-    def from_square(self, square: "Parameterization", vector: Floats) -> Floats:
-        """Return the triangular vector of the same model as a vector of that parameterization."""
-        root = square.fixed.space.covariance.root(vector)
+    def apart_from_rotations(self, vector: Floats, changes: Floats) -> Floats:
+        """Return the moves along the basis that make these changes of the scaled coefficients."""
+        both = np.hstack([self._moves(vector), self._rotations(vector)])
+        return np.asarray(np.linalg.lstsq(both, changes, rcond=1e-10)[0][: self.basis.shape[1]])
+
+    def from_square(
+        self, square: "Parameterization", vector: Floats, is_negligible: Callable[[Floats], bool]
+    ) -> tuple[Floats, Floats]:
+        """Return the triangular vector of the same model as a vector of that parameterization.
+
+        Return also how each direction of this basis moves along that one. Principal components of
+        the effects are dropped if the move along that basis which removes them `is_negligible`.
+        """
+        root, scaled = square.fixed.space.covariance.root(vector), square.objective.scaled_coefficients(vector)
+        rotation = np.eye(scaled.shape[1])
         for term in self.fixed.space.spec.random_terms:
-            if varying := self.fixed.varying(term.effects):
-                root[np.ix_(varying, varying)] = rq(root[np.ix_(varying, varying)], mode="r")
-        return self.fixed.space.covariance.with_root(vector, root)
+            if not (own := self.fixed.varying(term.effects)):
+                continue
+            columns = np.add(own, 1)
+            components = np.linalg.svd(scaled[:, columns])[2][::-1]
+            dropped, change = 0, np.zeros_like(scaled)
+            for each in components if not self.fixed.curved else ():
+                change[:, columns] += np.outer(scaled[:, columns] @ each, each)
+                if not is_negligible(square.apart_from_rotations(vector, change.ravel())):
+                    break
+                dropped += 1
+            triangle = np.zeros((len(own), len(own)))
+            if dropped < len(own):
+                kept = root[np.ix_(own, own)] @ components[dropped:].T
+                triangle[:, dropped:], turn = rq(kept)
+                components = np.concatenate([components[:dropped], turn @ components[dropped:]])
+            root[np.ix_(own, own)], rotation[np.ix_(columns, columns)] = triangle, components
+        found = self.fixed.space.covariance.with_root(vector, root)
+        changes = rotation.T @ self._moves(found).reshape(*scaled.shape, -1)
+        return found, square.apart_from_rotations(vector, changes.reshape(scaled.size, -1))

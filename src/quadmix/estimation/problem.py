@@ -143,7 +143,7 @@ class FitProblem:
         few = min(self.total_weight / self.scale / 50, 1)
         settings = SearchSettings(
             self.plan,
-            decrement_tol=0.1 * min(tol, (0.01 if self.plan.samples else 1e-3) * few) * self.scale,
+            decrement_tol=min(0.1 * tol, (1e-3 if self.plan.samples else 1e-4) * few) * self.scale,
             error_tol=tol / (2 if self.model.is_integrated_over_time else 1),
             scale=self.scale,
             largest_spread=max(_LARGEST_SPREAD, 2 * self.objective.effect_spread(vector)),

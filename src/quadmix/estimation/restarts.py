@@ -62,7 +62,7 @@ class _FurtherSearches:
     ) -> None:
         self.problem, self.held, self.progress = problem, held, progress
         self.best, self.passes = first, first.passes
-        self.margin = 0.1 * min(problem.plan.tol, 1e-3) * problem.scale
+        self.margin = problem.plan.negligible_gain * problem.scale
 
     def try_variances(self, restart: Restart, known: LocalMaximum) -> bool:
         """Search from other variances than a known maximum's; return whether they were plausible.

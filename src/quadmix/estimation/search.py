@@ -13,6 +13,7 @@ from .parameterization import MERE_ROTATION, Parameterization
 from .progress import Progress
 from .refinement import REFINEMENTS, ShortSteps, with_value_within
 from .trust_region import (
+    SHORT_MOVE,
     Evaluate,
     OptimizeResult,
     QuadraticModel,
@@ -24,6 +25,7 @@ from .trust_region import (
 _INFORMATION_TOLERANCE = 2e-3  # A standard error then has half this relative error.
 # A rough rule measures a change of the information by these shares well enough for the promise.
 _SLIGHT_CHANGE, _SLIGHT_SAMPLED_CHANGE = 0.03, 0.1
+_MOST_SQUARE_ROOTS = 3  # Far from where it was chosen, a square root has valleys too.
 _NARROW = 0.1  # A move that changes the model by a smaller share lies along a narrow valley.
 
 
@@ -70,14 +72,14 @@ class Search:
         if settings.watches_boundaries:
             self.boundaries = [*settings.limits, *zero_variances(self.fixed, settings.typical_sds)]
         self.last: OptimizeResult | None = None
-        self.watches_valleys = False
+        self.watches_valleys = self.has_left_rough = False
 
     def run(self, vector: Floats, *, near: bool) -> OptimizeResult:
         """`near` says that the start is too close to the maximum to gain from a rough stage."""
         self.watches_valleys = True
         found = self._by_stages(vector, near=near)
         if found.termination is Termination.ILL_CONDITIONED:
-            found = self._through_square_root(found)
+            found = self._through_square_root(found.point.vector, near=self.has_left_rough)
         if found.termination is not Termination.CONVERGED:
             return found
         settings = self.settings
@@ -87,12 +89,48 @@ class Search:
         self.counters.passes += passes
         return replace(found, point=point)
 
-    def _through_square_root(self, found: OptimizeResult) -> OptimizeResult:
+    def _through_square_root(self, vector: Floats, *, near: bool) -> OptimizeResult:
+        """Search in a square root of the covariance, which has no narrow valley.
+
+        The automatic rule's error changes as the root rotates, and would swamp the slight curvature
+        along the triangle's valley. So the maximum is carried back, and not found again. An integer
+        order defines another function of each root, whose maximum is to be that of the triangle.
+        """
         self.watches_valleys, self.last = False, None
-        square, vector = self.coordinates.to_square(found.point.vector)
-        detour = Search(square, replace(self.settings, needs_information=False), self.counters)
-        vector = detour._next_vector(detour._by_stages(vector, near=True))
-        return self._by_stages(self.coordinates.from_square(square, vector), near=True)
+        is_carried = self.settings.plan.target.order is None
+        settings = self.settings if is_carried else replace(self.settings, needs_information=False)
+        for remaining in range(_MOST_SQUARE_ROOTS - 1, -1, -1):
+            square, start = self.coordinates.to_square(vector)
+            detour = Search(square, settings, self.counters)
+            detour.watches_valleys = is_carried and remaining > 0
+            found = detour._by_stages(start, near=near)
+            quadratic, is_converged = found.quadratic, found.termination is Termination.CONVERGED
+            factor = np.sqrt(abs(quadratic.curvatures))[:, None] * quadratic.axes.T
+
+            def is_negligible(move: Floats) -> bool:
+                loss = np.square(factor @ move).sum()
+                return bool(is_converged and loss < 2 * settings.decrement_tol and np.linalg.norm(move) < SHORT_MOVE)
+
+            step = np.where(abs(quadratic.newton_step) < SHORT_MOVE, quadratic.newton_step, 0) * is_converged
+            if (end := detour._after(found, step)) is None:
+                end, step = found.point.vector, 0 * step
+            vector, moves = self.coordinates.from_square(square, end, is_negligible)
+            if found.termination is not Termination.ILL_CONDITIONED:
+                break
+            near = detour.has_left_rough
+        if not (is_carried and is_converged and (quadratic.curvatures > 0).all()):
+            return self._by_stages(vector, near=True)
+        if (cheap := self._evaluate(vector, None, settings.plan.cheapest, information=False)) is None:
+            return self._by_stages(vector, near=True)
+        point = replace(
+            found.point,
+            vector=vector,
+            value=found.point.value + quadratic.gain(step),
+            gradient=np.zeros(moves.shape[1]),
+            information=(factor @ moves).T @ (factor @ moves),
+            warm_start=cheap.warm_start,
+        )
+        return self._moved_to(found, point)
 
     def approach(self, vector: Floats) -> Floats | None:
         """Return a vector within about a standard error of the maximum; None if that is futile."""
@@ -113,7 +151,10 @@ class Search:
             found = self._optimise(rough, vector, 0 if near else 20, rough_tol)
             if found.termination is Termination.ABANDONED:
                 return found
+            if found.termination is Termination.ILL_CONDITIONED and plan.is_loose:
+                return found
             vector = vector if near else self._next_vector(found)
+        self.has_left_rough = True
         if plan.information is InformationQuality.CONTROLLED:
             return self._refine_accuracy(self._optimise(self._with_shortcut(plan.target), vector))
         # Where the information is too poor for the steps or for the standard errors, secants and
@@ -201,10 +242,12 @@ class Search:
             return Termination.ABANDONED
         if self._pin(point.vector, quadratic):
             return Termination.NEAR_BOUNDARY
-        slow = self.watches_valleys and steps >= 3
-        if slow and self.coordinates.least_effective_share(point.vector) < _NARROW:
-            return Termination.ILL_CONDITIONED
-        return None
+        # A few steps may be all that is needed, unless their rule is too loose to follow a valley.
+        is_slow = steps >= 3 or (self.has_left_rough and self.settings.plan.is_loose)
+        return Termination.ILL_CONDITIONED if is_slow and self._is_in_valley(point.vector) else None
+
+    def _is_in_valley(self, vector: Floats) -> bool:
+        return self.watches_valleys and self.coordinates.least_effective_share(vector) < _NARROW
 
     def _is_futile(self, point: Evaluation, quadratic: QuadraticModel) -> bool:
         is_futile = self.settings.is_futile
@@ -231,10 +274,12 @@ class Search:
         The least curvature matters most, since it sets the largest standard errors.
         """
         plan, scale = self.settings.plan, self.settings.scale
-        for _ in range(REFINEMENTS if plan.target.pools or plan.samples else 1):
+        for _ in range(REFINEMENTS if plan.is_loose else 1):
             error = found.point.error / scale
             if found.termination is not Termination.CONVERGED:
                 break
+            if plan.is_loose and self._is_in_valley(found.point.vector):
+                return replace(found, termination=Termination.ILL_CONDITIONED)
             allowed = plan.allowed_at_step(self._least_curvature(found) / scale)
             finer = plan.tightened(found.point.accuracy, error, allowed, for_steps=True)
             if finer is None:

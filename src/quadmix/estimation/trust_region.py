@@ -14,6 +14,8 @@ from .._checks import Floats
 from ..likelihood.objective import Evaluation
 from .constraints import FixedParameters
 
+SHORT_MOVE = 0.02  # Over such a move of the linear predictors, the likelihood is a quadratic.
+
 Evaluate = Callable[[Floats, Evaluation | None], Evaluation | None]
 """Such a function takes a vector and the best point so far. It gives None if it fails there."""
 

@@ -6,7 +6,7 @@ be moved from 0 to infinity, with the coefficients following, from a few sums ov
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,14 +85,14 @@ def cluster_sums(
     # While one grouping is profiled the coarser ones stay at their modes, which keeps its clusters
     # apart, and the finer ones are integrated out.
     level.add_to_response(finest, values)
-    profiles = list(level.profiles(finest))
+    profiles = level.profiles(finest)
     level.add_to_response([k for effects in coarser for k in effects], values)
     finer, firsts = finest, np.arange(len(level.weights))
     for effects, grouping in zip(coarser[::-1], part.groupings[-2::-1], strict=True):
-        sums, totals = level.integrated(finer)
+        level = level.integrated(finer)
         edges = np.searchsorted(firsts, grouping.first_members)
-        sums = np.add.reduceat(sums, edges, axis=2)
-        level = _GroupingSums(sums, totals, level.weights[edges], components)
+        sums = np.add.reduceat(level.sums, edges, axis=2)
+        level = _GroupingSums(sums, level.totals, level.weights[edges], components)
         profiles[:0], finer, firsts = level.profiles(effects), effects, firsts[edges]
     return profiles
 
@@ -113,22 +113,41 @@ class _GroupingSums:
             self.totals[-1, :-1] += self.sums[k, len(self.sums) : -1] @ (values[k] * self.weights)
         self.totals[:-1, -1] = self.totals[-1, :-1]
 
-    def integrated(self, chosen: Sequence[int]) -> tuple[Floats, Floats]:
-        """Return the sums and totals once some components are integrated out, one by one."""
+    def integrated(self, chosen: Sequence[int]) -> "_GroupingSums":
+        """Return the sums once some components are integrated out, one by one."""
         sums, totals, count = self.sums, self.totals, len(self.sums)
         for k in chosen:
             variance = self.components.variances[k]
             shrunk = sums[k] * (variance / (1 + variance * sums[k, k].clip(min=0)))
             totals = totals - (shrunk[count:] * self.weights) @ sums[k, count:].T
-            sums = sums - sums[:, k, None] * shrunk
-        return sums, totals
+            taken = sums[:, k, None] * shrunk
+            sums = np.subtract(sums, taken, out=taken)
+        return replace(self, sums=sums, totals=totals)
 
-    def profiles(self, effects: Sequence[int]) -> Iterator[ClusterSums]:
-        for direction, component in self.components.paths:
-            if direction[list(effects)].any():
-                sums, totals = self.integrated([k for k in effects if k != component])
-                own = np.tensordot(direction, sums, 1) if component is None else sums[component]
-                yield _binned(direction @ own[: len(sums)], own[len(sums) :], totals, self.weights)
+    def _all_but_one(self, effects: Sequence[int]) -> Iterator[tuple[int, "_GroupingSums"]]:
+        """Yield each of these components with the others integrated out. Halves share the work."""
+        first, second = effects[: len(effects) // 2], effects[len(effects) // 2 :]
+        if not first:
+            yield second[0], self
+            return
+        yield from self.integrated(second)._all_but_one(first)
+        yield from self.integrated(first)._all_but_one(second)
+
+    def _along(self, direction: Floats, own: Floats) -> ClusterSums:
+        count = len(self.sums)
+        return _binned(direction @ own[:count], own[count:], self.totals, self.weights)
+
+    def profiles(self, effects: Sequence[int]) -> list[ClusterSums]:
+        paths = [each for each in self.components.paths if each.direction[list(effects)].any()]
+        alone, found = {each.component: each.direction for each in paths}, {}
+        for k, level in self._all_but_one(effects):
+            if k in alone:
+                found[k] = level._along(alone[k], level.sums[k])
+        whole = level.integrated([k] if None in alone else [])
+        return [
+            whole._along(direction, np.tensordot(direction, whole.sums, 1)) if k is None else found[k]
+            for direction, k in paths
+        ]
 
 
 def _binned(precisions: Floats, sums: Floats, totals: Floats, weights: Floats) -> ClusterSums:

@@ -84,6 +84,20 @@ class AccuracyPlan:
     def samples(self) -> bool:
         return self.target.samples is not None
 
+    @property
+    def is_loose(self) -> bool:
+        """Whether the steps may have more error than the value."""
+        return self.samples or self.target.pools
+
+    @property
+    def cheapest(self) -> Accuracy:
+        return self.target if self.information is InformationQuality.EXACT else self.rough
+
+    @property
+    def negligible_gain(self) -> float:
+        """A rise of the likelihood by this much changes no estimate by as much as is promised."""
+        return min(0.1 * self.tol, 1e-3 if self.samples else 1e-4)
+
     def allowed_at_step(self, least_curvature: float) -> float:
         """Return the error at which a grid's information is right even where it is the least."""
         if self.samples:
