@@ -10,14 +10,15 @@ RNG = np.random.default_rng(0)
 NEAR_ZERO = RNG.choice([-1, 1], 200) * 10.0 ** RNG.uniform(-300, -0.01, 200)
 EXPONENTS = np.r_[RNG.uniform(-708, 709, 300), RNG.uniform(-2, 2, 300), NEAR_ZERO, 0, -708, 709]
 POSITIVE = np.r_[10.0 ** RNG.uniform(-307, 308, 300), RNG.uniform(0, 4, 400), 1]
+DEVIATES = np.r_[10.0 ** RNG.uniform(-20, 8.47, 300), RNG.uniform(0, 40, 600), 0]
 
 
 def evaluate(name, x):
     return np.array([engine.special_functions(value)[name] for value in x])
 
 
-def erfcx(x):
-    return mp.exp(x * x) * mp.erfc(x) if x < 1e9 else 1 / (x * mp.sqrt(mp.pi))
+def normal_hazard(x):
+    return mp.npdf(x) / mp.ncdf(-x)
 
 
 @pytest.mark.parametrize(
@@ -27,9 +28,9 @@ def erfcx(x):
         ("expm1", mp.expm1, EXPONENTS, 3),
         ("log", mp.log, POSITIVE, 1.5),
         ("log1p", mp.log1p, np.r_[POSITIVE, NEAR_ZERO, RNG.uniform(-1, 0, 100)], 3),
-        ("erfcx", erfcx, np.r_[POSITIVE[POSITIVE < 1e300], RNG.uniform(0, 30, 200), 0], 8),
+        ("normal_hazard", normal_hazard, DEVIATES, 4),
     ],
-    ids=["exp", "expm1", "log", "log1p", "erfcx"],
+    ids=["exp", "expm1", "log", "log1p", "normal_hazard"],
 )
 def test_relative_error(name, exact, x, ulps):
     with mp.workdps(50):
@@ -43,7 +44,7 @@ def test_stirling_error_and_its_derivatives_in_the_log(derivative):
         x = mp.exp(t)
         return mp.loggamma(x) - (x - 0.5) * t + x - mp.log(2 * mp.pi) / 2
 
-    x = np.r_[10.0 ** np.linspace(-12, 12, 25), 0.5, 2, 3, 7.5, 9.999, 10.001, 1e-200]
+    x = np.r_[10.0 ** np.linspace(-12, 12, 25), 0.5, 2, 3, 3.999, 4, 4.001, 5, 7.5, 1e-200]
     with mp.workdps(80):
         expected = [float(mp.diff(error, mp.log(value), derivative)) for value in x]
     np.testing.assert_allclose(
@@ -55,5 +56,5 @@ def test_infinities_nan_and_subnormals():
     assert evaluate("exp", [-np.inf, -1e300, -740, 5e-324]).tolist() == [0, 0, 0, 1]
     assert evaluate("expm1", [-np.inf, -740]).tolist() == [-1, -1]
     assert evaluate("expm1", [5e-324]) == evaluate("log1p", [5e-324]) == 5e-324
-    assert evaluate("erfcx", [np.inf]) == 0
+    assert evaluate("normal_hazard", [np.inf]) == pytest.approx(3e8)
     assert np.isnan(list(engine.special_functions(np.nan).values())).all()

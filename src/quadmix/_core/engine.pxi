@@ -18,8 +18,8 @@ from .math.cholesky cimport (
     set_diagonal, solve, squared_norm,
 )
 from .math.elementary cimport (
-    EPSILON, HALF_LOG_TWO_PI, ROOT_HALF, Taylor, erfcx, exp_in_range, exponential, vexp, vlog,
-    vlog1p,
+    EPSILON, HALF_LOG_TWO_PI, ROOT_HALF, Taylor, exp_in_range, exponential, normal_hazard, vexp,
+    vlog, vlog1p,
 )
 from .math.limits cimport (
     MAX_AUTOMATIC_ORDER, MAX_AXIS_NODES, MAX_EFFECTS, MAX_GRID_NODES, MAX_SQUARE,

@@ -1,12 +1,13 @@
 # The log density is y log p + (1 - y) log(1 - p), where p is the inverse link of eta.
-# With the cloglog link the binomial kernel serves.
 
 from ..kernels.kernel cimport (
     HAS_DIVISOR, LINEAR_TERM, STEEP_EDGE, USES_EXP, Eta, LogDensity, Row, prepare_nothing,
+    set_any_divisor,
 )
 from ..kernels.loops cimport Task, run_task
-from ..math.simd cimport at_most, reciprocal, splat, vec
-from .links cimport logistic, mirrored, normal_cdf, set_in_eta
+from ..math.simd cimport first_lane, vec
+from .binomial cimport binomial_cloglog
+from .links cimport cloglog_cdf, log_cloglog_tail, logistic, mirrored, normal_cdf, set_in_eta
 
 
 cdef inline void bernoulli_logit(const Row* row, Eta eta, LogDensity* out) noexcept nogil:
@@ -23,8 +24,18 @@ cdef inline void bernoulli_probit(const Row* row, Eta eta, LogDensity* out) noex
     cdef vec sign = 2.0 * row.y - 1.0
     cdf = normal_cdf(sign * eta.value)
     set_in_eta(out, mirrored(cdf.log, sign))
-    # A product of divisors must stay finite. Where the cap acts, rounding has long swamped it.
-    out.divisor = at_most(reciprocal(cdf.rest), splat(1e9))
+    out.divisor = cdf.per_rest
+
+
+cdef inline void bernoulli_cloglog(const Row* row, Eta eta, LogDensity* out) noexcept nogil:
+    if not row.single:
+        binomial_cloglog(row, eta, out)
+    elif first_lane(row.y) == 0.0:
+        set_in_eta(out, log_cloglog_tail(eta))
+    else:
+        cdf = cloglog_cdf(eta)
+        set_in_eta(out, cdf.log)
+        set_any_divisor(out, cdf.per_rest)
 
 
 cdef inline void run_bernoulli_logit(Task* task) noexcept nogil:
@@ -33,3 +44,7 @@ cdef inline void run_bernoulli_logit(Task* task) noexcept nogil:
 
 cdef inline void run_bernoulli_probit(Task* task) noexcept nogil:
     run_task(task, prepare_nothing, bernoulli_probit, HAS_DIVISOR | STEEP_EDGE, 0)
+
+
+cdef inline void run_bernoulli_cloglog(Task* task) noexcept nogil:
+    run_task(task, prepare_nothing, bernoulli_cloglog, USES_EXP | HAS_DIVISOR | STEEP_EDGE, 0)

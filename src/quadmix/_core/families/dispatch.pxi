@@ -1,9 +1,10 @@
 # This enters every kernel under the name that its Python family gives it.
 # The cimports are relative to _core, since that is where this file is included.
 
-from .families.bernoulli cimport run_bernoulli_logit, run_bernoulli_probit
+from .families.bernoulli cimport run_bernoulli_cloglog, run_bernoulli_logit, run_bernoulli_probit
 register("bernoulli_logit", run_bernoulli_logit)
 register("bernoulli_probit", run_bernoulli_probit)
+register("bernoulli_cloglog", run_bernoulli_cloglog)
 
 from .families.beta cimport run_beta
 register("beta_logit", run_beta)
@@ -12,7 +13,6 @@ from .families.binomial cimport run_binomial_cloglog, run_binomial_logit, run_bi
 register("binomial_logit", run_binomial_logit)
 register("binomial_probit", run_binomial_probit)
 register("binomial_cloglog", run_binomial_cloglog)
-register("bernoulli_cloglog", run_binomial_cloglog)
 
 from .families.gamma cimport run_gamma
 register("gamma_log", run_gamma)

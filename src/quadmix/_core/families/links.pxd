@@ -2,7 +2,8 @@
 
 from ..kernels.kernel cimport Eta, LogDensity
 from ..math.elementary cimport (
-    ROOT_HALF, Exponential, Taylor, erfcx, exponential, log_near, vexp, vlog1p,
+    HIGHEST_DEVIATE, Exponential, Taylor, exp_in_range, exponential, log_near, normal_hazard, vexp,
+    vlog1p,
 )
 from ..math.simd cimport (
     at_least, at_most, bits, choose, keep, less, magnitude, reciprocal, splat, vec,
@@ -10,6 +11,7 @@ from ..math.simd cimport (
 
 cdef extern from *:
     const double HIGHEST_EXPONENT "600.0"
+    const double NORMAL_PEAK "0.3989422804014327"  # This is the standard normal density at 0.
 
 
 cdef inline Exponential capped_exponential(vec exponent) noexcept nogil:
@@ -69,33 +71,54 @@ cdef inline Taylor log_logistic(vec x, Logistic odds, vec successes, vec failure
     )
 
 
-cdef inline Taylor log_logistic_cdf(vec x) noexcept nogil:
-    return log_logistic(x, logistic_of(x), splat(1.0), splat(0.0))
-
-
-# This splits Phi(x) into exp(log.value) * rest, so that it cannot underflow. The derivatives in
-# `log` are those of the whole of log Phi.
-cdef struct NormalCdf:
+# This splits a probability into exp(log.value) * rest, so that it cannot underflow. The derivatives
+# in `log` are those of the whole of its log. For the normal law `per_rest` is below 1e9.
+cdef struct Probability:
     Taylor log
-    vec rest, rest_minus_one
+    vec rest, rest_minus_one, per_rest
 
 
-cdef inline NormalCdf normal_cdf(vec x) noexcept nogil:
-    cdef bits negative = less(x, splat(0.0))
-    cdef vec exponent = -0.5 * x * x
-    cdef vec scaled_tail = 0.5 * erfcx(ROOT_HALF * magnitude(x))
-    cdef vec bell = choose(negative, splat(1.0), vexp(exponent))
-    cdef vec rest = choose(negative, scaled_tail, 1.0 - scaled_tail * bell)
-    cdef vec d1 = 0.3989422804014327 * bell * reciprocal(rest)
-    # Far to the left d1 + x cancels, and the first term of its series is closer.
-    cdef vec gap = choose(less(x, splat(-1e4)), 2.5066282746310002 * rest, d1 + x)
-    cdef vec d2 = -d1 * gap
-    cdef vec d3 = keep(less(splat(-1e3), x), -d2 * (d1 + gap) - d1)
-    cdef vec rest_minus_one = choose(negative, rest - 1.0, -scaled_tail * bell)
-    return NormalCdf(Taylor(keep(negative, exponent), d1, d2, d3), rest, rest_minus_one)
+cdef inline Probability normal_cdf_on(bits negative, vec x) noexcept nogil:
+    """`negative` must mark the lanes below 0. If it is a constant, some of the work drops out."""
+    cdef vec exponent = -0.5 * x * x, size = magnitude(x), cap = splat(HIGHEST_DEVIATE)
+    hazard = normal_hazard(size)
+    # The floor leaves an upper tail near 1e-200, which keeps subnormal numbers out of products.
+    cdef vec bell = exp_in_range(keep(~negative, at_least(exponent, splat(-450.0)))).value
+    # The smaller tail and the rest are these two over the hazard's numerator.
+    cdef vec scaled = NORMAL_PEAK * hazard.denominator, tail = bell * scaled
+    cdef vec share = keep(~negative, hazard.numerator) + bell * choose(negative, scaled, -scaled)
+    cdef vec ratio = NORMAL_PEAK * choose(negative, hazard.excess, hazard.numerator) * bell / share
+    cdef vec d1 = ratio + keep(negative, size)
+    cdef vec gap = ratio + keep(~negative, at_most(size, cap))  # This is d1 + x.
+    cdef vec d2 = -at_most(d1, cap) * gap
+    cdef vec d3 = keep(less(splat(-1e3), x), -d2 * (d1 + gap) - d1)  # Further out it all cancels.
+    tail /= hazard.numerator
+    return Probability(
+        Taylor(keep(negative, exponent), d1, d2, d3), choose(negative, tail, 1.0 - tail),
+        choose(negative, tail - 1.0, -tail), hazard.numerator / share,
+    )
 
 
-cdef inline Taylor log_normal_cdf(vec x) noexcept nogil:
-    cdef NormalCdf cdf = normal_cdf(x)
-    cdf.log.value += log_near(cdf.rest, cdf.rest_minus_one)
-    return cdf.log
+cdef inline Probability normal_cdf(vec x) noexcept nogil:
+    return normal_cdf_on(less(x, splat(0.0)), x)
+
+
+cdef inline Probability cloglog_cdf(Eta eta) noexcept nogil:
+    # Below eta = -40, log p equals eta to within rounding.
+    cdef vec rate = at_least(exp_of(eta), splat(4.248354255291589e-18))
+    survival = exponential(-rate)
+    cdef vec p = -survival.minus_one, per_p = reciprocal(p)
+    cdef vec d1 = rate * survival.value * per_p, d2 = d1 * (1.0 - rate - d1)
+    cdef vec d3 = d2 * (1.0 - rate - d1) - d1 * (rate + d2)
+    cdef vec beyond = at_most(eta.value + 40.0, splat(0.0))
+    return Probability(Taylor(beyond, d1, d2, d3), p, -survival.value, per_p)
+
+
+cdef inline Taylor log_cloglog_tail(Eta eta) noexcept nogil:
+    cdef vec rate = exp_of(eta)
+    return Taylor(-rate * beyond_cap(eta.value), -rate, -rate, -rate)
+
+
+cdef inline Taylor log_of(Probability p) noexcept nogil:
+    p.log.value += log_near(p.rest, p.rest_minus_one)
+    return p.log

@@ -2,11 +2,12 @@
 # The first extra is that family's, if it has one, and the second is the logit of pi.
 
 from ..kernels.kernel cimport (
-    LINEAR_TERM, NOT_LOG_CONCAVE, TWO_EXTRAS, USES_EXP, Eta, LogDensity, Row,
+    HAS_DIVISOR, LINEAR_TERM, NOT_LOG_CONCAVE, TWO_EXTRAS, USES_EXP, Eta, LogDensity, Row,
 )
 from ..kernels.loops cimport Task, run_task
-from ..math.elementary cimport vlog1p
-from ..math.simd cimport at_least, bits, choose, keep, less, splat, vec
+from ..math.simd cimport (
+    at_least, bits, choose, every_lane, first_lane, keep, less, reciprocal, splat, vec,
+)
 from .links cimport log_q, logistic_of
 from .negative_binomial cimport NegativeBinomialRow, negative_binomial, prepare_negative_binomial
 from .poisson cimport PoissonRow, poisson, prepare_poisson
@@ -33,7 +34,10 @@ cdef inline vec prepare_inflation(const Row* row, LogDensity* constant) noexcept
 
 cdef inline void inflate(const Row* row, vec log_complement, LogDensity* out) noexcept nogil:
     """Turn the count's log density into the mixture's. At y = 0 the count must have no constant."""
-    cdef bits zero = less(row.y, splat(0.5))
+    if row.single and first_lane(row.y) > 0.0:
+        out.value += log_complement
+        return
+    cdef bits zero = every_lane() if row.single else less(row.y, splat(0.5))
     odds = logistic_of(out.value - row.extras[1])
     # This is the probability that the row is a count, with two derivatives in its log odds.
     cdef vec share = choose(zero, odds.p, splat(1.0))
@@ -43,9 +47,8 @@ cdef inline void inflate(const Row* row, vec log_complement, LogDensity* out) no
     # The shares come first in each product, because they vanish where d1 squared would overflow.
     cdef vec d2_by_odds = share1 * d2 + share2 * d1 * d1
 
-    out.value = log_complement + choose(
-        zero, at_least(out.value, row.extras[1]) + vlog1p(odds.rest), out.value
-    )
+    out.value = log_complement + choose(zero, at_least(out.value, row.extras[1]), out.value)
+    out.divisor = choose(zero, reciprocal(odds.rest + 1.0), splat(1.0))
     out.d1 = share * d1
     out.d2 = share * d2 + share1 * d1 * d1
     out.d3 = share * out.d3 + (d2_by_odds + 2.0 * share1 * d2) * d1
@@ -71,7 +74,7 @@ cdef inline void zi_poisson(const Row* row, Eta eta, LogDensity* out) noexcept n
 
 
 cdef inline void run_zi_poisson(Task* task) noexcept nogil:
-    cdef int traits = USES_EXP | LINEAR_TERM | TWO_EXTRAS | NOT_LOG_CONCAVE
+    cdef int traits = USES_EXP | HAS_DIVISOR | LINEAR_TERM | TWO_EXTRAS | NOT_LOG_CONCAVE
     run_task(task, prepare_zi_poisson, zi_poisson, traits, sizeof(ZiPoissonRow))
 
 
@@ -86,6 +89,6 @@ cdef inline void zi_negative_binomial(const Row* row, Eta eta, LogDensity* out) 
 
 
 cdef inline void run_zi_negative_binomial(Task* task) noexcept nogil:
-    cdef int traits = USES_EXP | TWO_EXTRAS | NOT_LOG_CONCAVE
+    cdef int traits = USES_EXP | HAS_DIVISOR | TWO_EXTRAS | NOT_LOG_CONCAVE
     cdef size_t own_size = sizeof(ZiNegativeBinomialRow)
     run_task(task, prepare_zi_negative_binomial, zi_negative_binomial, traits, own_size)

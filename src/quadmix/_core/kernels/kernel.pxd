@@ -8,6 +8,8 @@
 # Unless the family is log-concave, the kernel's value must never be positive, because the search
 # for further modes takes the prior as a bound on the integrand.
 
+from ..math.elementary cimport split_off_log
+from ..math.interpolation cimport Interpolant
 from ..math.simd cimport vec
 
 cdef enum:
@@ -28,8 +30,17 @@ cdef enum Trait:
     HEAVY_TAILS = 512  # An outlying row can make a mode of its own. This needs NOT_LOG_CONCAVE too.
 
 
+# A family may fill this once for each batch, to serve all the rows that have the same extra.
+cdef struct Table:
+    double extra  # This is NaN if the table serves no row.
+    double constant  # This is for the family's own use.
+    Interpolant function
+
+
 # This is a row as its family sees it. The lanes are several rows, or copies of one.
 cdef struct Row:
+    bint single  # The lanes are copies of one row, so a kernel may branch on its values.
+    const Table* table
     vec y
     vec denominator  # This is the number of trials or the exposure, and 1 if none was given.
     vec[MAX_EXTRAS] extras
@@ -65,6 +76,16 @@ ctypedef void (*Kernel)(const Row* row, Eta eta, LogDensity* out) noexcept nogil
 
 cdef inline int extras_of(int traits) noexcept nogil:
     return traits & (ONE_EXTRA | TWO_EXTRAS)
+
+
+cdef inline void set_any_divisor(LogDensity* out, vec divisor) noexcept nogil:
+    """Set a divisor of any size, once the value is set.
+
+    One that is set directly must be within a factor of 1e9 of 1, or given exp(eta), within a factor
+    of 2 + 2 cosh(eta), so that the product over a slice of rows stays finite.
+    """
+    out.value -= split_off_log(&divisor)
+    out.divisor = divisor
 
 
 cdef inline void prepare_nothing(Row* row, LogDensity* constant) noexcept nogil:

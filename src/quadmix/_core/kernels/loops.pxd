@@ -2,7 +2,7 @@
 
 from ..math.elementary cimport split_off_log, vlog
 from ..math.simd cimport LANES, aliasing_vec, load, splat, store, vec
-from ..rules.tile cimport Cell
+from ..rules.tile cimport Cell, Tile
 from .kernel cimport (
     HAS_DIVISOR, HEAVY_TAILS, LINEAR_TERM, MAX_EXTRAS, OWN_SCALE, USES_EXP, Eta, Kernel, LogDensity,
     Prepare, Row, extras_of,
@@ -21,6 +21,7 @@ cdef inline void read_row(
     Row* row, const Rows* rows, Py_ssize_t i, bint one_row, int traits, int own
 ) noexcept nogil:
     """Read the rows from i on, or with `one_row` put row i in every lane."""
+    row.single, row.table = one_row, &rows.table
     row.y, row.denominator = fetch(rows.y, i, one_row), fetch(rows.denominator, i, one_row)
     for k in range(extras_of(traits)):
         row.extras[k] = fetch(rows.extras[k], i, one_row)
@@ -37,15 +38,19 @@ cdef inline void clear(LogDensity* out) noexcept nogil:
         out.extra_extra[0][k] = out.extra_extra[1][k] = zero
 
 
+cdef inline LogDensity density_of(Kernel kernel, const Row* row, Eta eta) noexcept nogil:
+    cdef LogDensity out
+    clear(&out)
+    kernel(row, eta, &out)
+    return out
+
+
 cdef inline LogDensity apply_kernel(
     Kernel kernel, int traits, int own, const Rows* rows, Py_ssize_t i, bint one_row, Eta eta
 ) noexcept nogil:
     cdef Row row
-    cdef LogDensity out
     read_row(&row, rows, i, one_row, traits, own)
-    clear(&out)
-    kernel(&row, eta, &out)
-    return out
+    return density_of(kernel, &row, eta)
 
 
 cdef inline void prepare_rows(Rows* rows, Prepare prepare, int traits, int own) noexcept nogil:
@@ -126,17 +131,39 @@ cdef inline void add_to_lines(
             tile.values[cell] += values[n]
 
 
+cdef inline void add_row_by_row(
+    Task* task, Kernel kernel, int traits, int own, bint has_exp
+) noexcept nogil:
+    """Each row covers the whole tile in turn, so that a kernel's branches go one way for long."""
+    cdef SliceEta slice_eta = task.slice_eta[0]  # The stores below cannot change a copy.
+    cdef Tile tile = task.tile[0]
+    cdef int cells = tile.lines * tile.registers if traits & HAS_DIVISOR else 0
+    cdef Row row
+    for cell in range(0 if tile.has_divisors else cells):
+        tile.divisors[cell] = splat(1.0)
+    for i in range(task.end - task.begin):
+        read_row(&row, task.rows, task.begin + i, True, traits, own)
+        for j in range(tile.registers):
+            for line in range(tile.lines):
+                density = density_of(kernel, &row, eta_at(&slice_eta, Cell(line, j), i, has_exp))
+                tile.values[line * tile.registers + j] += density.value
+                if traits & HAS_DIVISOR:
+                    tile.divisors[line * tile.registers + j] *= density.divisor
+    for cell in range(cells):
+        tile.values[cell] -= split_off_log(&tile.divisors[cell])
+
+
 cdef inline void add_to_tile(
     Task* task, Kernel kernel, int traits, int own, bint has_exp
 ) noexcept nogil:
-    cdef bint cheap = has_exp and traits & LINEAR_TERM and not extras_of(traits)
-    cdef int line = 0
-    while cheap and line + 4 <= task.tile.lines:
-        add_to_lines(task, kernel, traits, own, has_exp, line, 4)
-        line += 4
-    while line < task.tile.lines:
-        add_to_lines(task, kernel, traits, own, has_exp, line, 1)
-        line += 1
+    cdef int lines = task.tile.lines
+    if has_exp and traits & LINEAR_TERM and not extras_of(traits):  # Such a kernel is very short.
+        for line in range(0, lines - 3, 4):
+            add_to_lines(task, kernel, traits, own, has_exp, line, 4)
+        for line in range(lines - lines % 4, lines):
+            add_to_lines(task, kernel, traits, own, has_exp, line, 1)
+    else:
+        add_row_by_row(task, kernel, traits, own, has_exp)
     if traits & HAS_DIVISOR:
         task.tile.has_divisors = True
 

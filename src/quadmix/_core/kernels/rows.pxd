@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 from ..math.limits cimport MAX_EFFECTS
 from ..math.simd cimport keep, less, splat, vec
 from ..rules.tile cimport Cell, LinearTerm, Tile
-from .kernel cimport MAX_EXTRAS, MAX_OWN_VALUES
+from .kernel cimport MAX_EXTRAS, MAX_OWN_VALUES, Table
 
 cdef enum:
     PREDICTORS = 3  # These are eta and the extras.
@@ -42,6 +42,7 @@ cdef struct Rows:
     ByRow[MAX_EFFECTS] slopes
     bint equal_slopes  # All rows have the same slope on u[0], as with a random intercept.
     # These come from the family's `prepare`.
+    Table table
     ByRow[MAX_OWN_VALUES] own
     ByRow error_gain, linear_intercept, per_scale, best_eta, constant
     ByRow[MAX_EXTRAS] constant_extra

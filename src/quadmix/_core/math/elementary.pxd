@@ -1,8 +1,8 @@
-# These are exp, log and erfcx of a vec. They are inline so that a family's loop makes no calls.
+# These are exp, log and the normal hazard of a vec. They are inline so that loops make no calls.
 # NaN goes through all of them. Results that would be subnormal are zero, since those are slow.
 
-from .polynomials cimport erfcx_ratio, exp_remainder, log_remainder
-from .simd cimport bits, bits_of, choose, from_bits, keep, less, magnitude, reciprocal, splat, vec
+from .polynomials cimport exp_remainder, hazard_denominator, hazard_numerator, log_remainder
+from .simd cimport at_most, bits, bits_of, choose, from_bits, keep, less, magnitude, splat, vec
 
 cdef extern from *:
     const double LOG2_E "1.4426950408889634"
@@ -13,6 +13,7 @@ cdef extern from *:
     const double TWO_TO_52 "4503599627370496.0"
     const double EPSILON "2.220446049250313e-16"
     const double LEAST_EXPONENT "-708.0"
+    const double HIGHEST_DEVIATE "3e8"  # Beyond this, log x is lost in the rounding of x^2 / 2.
 
 
 # This holds exp(x) and expm1(x), which share nearly all of their work.
@@ -23,6 +24,12 @@ cdef struct Exponential:
 # This holds the value and the first three derivatives of a function of one variable.
 cdef struct Taylor:
     vec value, d1, d2, d3
+
+
+# This holds the hazard of the standard normal law at x, as numerator / denominator. Its excess over
+# x is excess / denominator. The division is left to the caller, who can often share it.
+cdef struct NormalHazard:
+    vec numerator, excess, denominator
 
 
 cdef inline Exponential exp_in_range(vec x) noexcept nogil:
@@ -80,10 +87,11 @@ cdef inline vec vlog1p(vec x) noexcept nogil:
     return log_near(x + 1.0, x)
 
 
-cdef inline vec erfcx(vec x) noexcept nogil:
-    """Give exp(x^2) erfc(x) for x >= 0."""
-    cdef vec t = reciprocal(0.25 * x + 1.0)
-    return t * erfcx_ratio(2.0 * t - 1.0)
+cdef inline NormalHazard normal_hazard(vec x) noexcept nogil:
+    """Give phi(x) / Phi(-x) for x >= 0. A larger x than HIGHEST_DEVIATE is taken for that."""
+    x = at_most(x, splat(HIGHEST_DEVIATE))
+    cdef vec excess = hazard_numerator(x), denominator = hazard_denominator(x)
+    return NormalHazard(x * denominator + excess, excess, denominator)
 
 
 cdef inline vec log1pmx(vec x, vec one_plus_x) noexcept nogil:

@@ -1,4 +1,5 @@
 # tools/fit_polynomials.py wrote this file. Coefficients are listed from the constant upwards.
+# S is the error of Stirling's formula, and h is the hazard of the standard normal law.
 
 from .simd cimport splat, vec
 
@@ -33,16 +34,61 @@ cdef inline vec log_remainder(vec x) noexcept nogil:
     return polynomial(x, coefficients, 7)
 
 
-cdef inline vec erfcx_ratio(vec x) noexcept nogil:
-    """Give erfcx(4 / t - 4) / t at x = 2 t - 1, for x in [-1, 1]."""
-    cdef double[24] coefficients = [
-        0.27399891525012277, 0.2441371822702205, 0.19330217556630763, 0.13521345782830899,
-        0.08271289696958106, 0.04350273430997378, 0.0190953787258951, 0.00659251333528659,
-        0.001528013927356252, 7.023971404404158e-05, -0.00011376324412131493,
-        -4.420318895616758e-05, -9.085474539335742e-07, 4.715155967402764e-06,
-        1.1730894595205767e-06, -3.5587254786027525e-07, -2.1090510064839227e-07,
-        1.858538071376256e-08, 3.062640513773187e-08, 7.955304769237317e-11,
-        -3.8163851917190945e-09, -1.8056061492473584e-10, 3.0140315157436664e-10,
-        1.9860046213777094e-11,
+cdef inline vec stirling_0(vec x) noexcept nogil:
+    """Give z^1 S(z) at x = 1 / z^2, for x in [0, 0.0625]."""
+    cdef double[9] coefficients = [
+        0.08333333333333331, -0.0027777777777176055, 0.0007936507676291937, -0.0005952337085914222,
+        0.0008413741438815142, -0.0018988790775843355, 0.005842830219816524, -0.018529842349409912,
+        0.03686739114470535,
     ]
-    return polynomial(x, coefficients, 24)
+    return polynomial(x, coefficients, 9)
+
+
+cdef inline vec stirling_1(vec x) noexcept nogil:
+    """Give z^2 S'(z) at x = 1 / z^2, for x in [0, 0.0625]."""
+    cdef double[9] coefficients = [
+        -0.08333333333333295, 0.008333333332362195, -0.003968253547733588, 0.004166595597256864,
+        -0.007569628806402783, 0.020787300608348224, -0.07392821575261915, 0.25668496075487657,
+        -0.5365319953712206,
+    ]
+    return polynomial(x, coefficients, 9)
+
+
+cdef inline vec stirling_2(vec x) noexcept nogil:
+    """Give z^3 S''(z) at x = 1 / z^2, for x in [0, 0.0625]."""
+    cdef double[9] coefficients = [
+        0.16666666666666036, -0.033333333316892956, 0.023809516680798816, -0.03333212536807354,
+        0.07565294437511014, -0.2478601563078176, 1.0029303737636364, -3.771046038392086,
+        8.232995388124817,
+    ]
+    return polynomial(x, coefficients, 9)
+
+
+cdef inline vec stirling_3(vec x) noexcept nogil:
+    """Give z^4 S'''(z) at x = 1 / z^2, for x in [0, 0.0625]."""
+    cdef double[10] coefficients = [
+        -0.49999999999998784, 0.16666666662757126, -0.16666664568893325, 0.29999557005474453,
+        -0.8328492575665997, 3.2592509009523645, -16.21835591794299, 85.32888622199114,
+        -359.8814736558945, 802.5326167465936,
+    ]
+    return polynomial(x, coefficients, 10)
+
+
+cdef inline vec hazard_numerator(vec x) noexcept nogil:
+    """Give the numerator of h(x) - x, for x >= 0."""
+    cdef double[10] coefficients = [
+        0.7978845608028654, 1.0299044047662314, 0.6744067959160355, 0.28612864580373887,
+        0.08557593855303124, 0.01859384944083802, 0.0029299372239300343, 0.0003235980471052945,
+        2.288888339592117e-05, 8.01584052640198e-07,
+    ]
+    return polynomial(x, coefficients, 10)
+
+
+cdef inline vec hazard_denominator(vec x) noexcept nogil:
+    """Give the denominator of h(x) - x, for x >= 0."""
+    cdef double[11] coefficients = [
+        1.0, 1.7462233270896563, 1.503905549608621, 0.8289374640604912, 0.321408556453877,
+        0.09129847533811708, 0.019236236126072937, 0.0029757149894570744, 0.00032520121521928457,
+        2.2888883395898094e-05, 8.015840526402077e-07,
+    ]
+    return polynomial(x, coefficients, 11)

@@ -38,6 +38,10 @@ cdef inline bits first_lanes(Py_ssize_t count) noexcept nogil:
     return less(load(LANE_NUMBERS), splat(<double>count))
 
 
+cdef inline bits every_lane() noexcept nogil:
+    return less(splat(0.0), splat(1.0))
+
+
 cdef inline vec keep(bits mask, vec value) noexcept nogil:
     """Give `value` where the mask is set and zero elsewhere, whatever the other lanes hold."""
     return from_bits(mask & bits_of(value))
@@ -86,6 +90,12 @@ cdef inline double lane_sum(vec value) noexcept nogil:
 
 cdef inline double lane_max(vec value) noexcept nogil:
     return fold_lanes(value, True)
+
+
+cdef inline double first_lane(vec value) noexcept nogil:
+    cdef double[MAX_LANES] lanes
+    store(lanes, value)
+    return lanes[0]
 
 
 cdef inline bint any_lane(bits mask) noexcept nogil:

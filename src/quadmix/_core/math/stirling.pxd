@@ -2,70 +2,69 @@
 # written in terms of it is free of the cancellation between large values of those.
 
 from .elementary cimport HALF_LOG_TWO_PI, Taylor, vlog, vlog1p
+from .polynomials cimport stirling_0, stirling_1, stirling_2, stirling_3
 from .simd cimport any_lane, at_least, at_most, bits, choose, less, reciprocal, splat, vec
 
+cdef enum:
+    STIRLING_SHIFT = 4  # The polynomials hold from here up. A smaller argument is raised by this.
 
-cdef inline vec stirling_series(vec inverse, int derivative) noexcept nogil:
-    """Give a derivative in log x of the sum of B_2k / (2k (2k - 1) x^(2k - 1)), for x >= 10."""
-    cdef double[8] coefficients = [
-        1.0 / 12, -1.0 / 360, 1.0 / 1260, -1.0 / 1680,
-        1.0 / 1188, -691.0 / 360360, 1.0 / 156, -3617.0 / 122400,
-    ]
-    cdef vec total = splat(0.0)
-    for k in range(7, -1, -1):
-        coefficient = coefficients[k]
-        for _ in range(derivative):
-            coefficient *= -(2 * k + 1)
-        total = total * (inverse * inverse) + coefficient
-    return total * inverse
+
+# This is what lgamma(1 + x) needs besides log z, where z = x + STIRLING_SHIFT. It equals
+# (x + 1/2) log z - z + log(2 pi) / 2 + error - log(product).
+cdef struct ShiftedGamma:
+    vec error, product  # The product lies between 0.09 and 1.
+    vec digamma  # This is x (psi(x) - log z).
+    vec trigamma  # This is x^2 psi'(x) - x.
+    vec tetragamma  # This is x^3 psi''(x) + x.
+
+
+cdef inline Taylor stirling_series(vec inverse) noexcept nogil:
+    """Give the error at z = 1 / inverse, and z^k times its k-th derivative in z."""
+    cdef vec square = inverse * inverse
+    return Taylor(
+        inverse * stirling_0(square), inverse * stirling_1(square),
+        inverse * stirling_2(square), inverse * stirling_3(square),
+    )
+
+
+cdef inline ShiftedGamma shifted_gamma(vec x) noexcept nogil:
+    """This holds for every positive x, and nothing in it grows with x."""
+    cdef double shift = STIRLING_SHIFT
+    cdef vec inverse = reciprocal(x + shift), ratio = x * inverse, product = splat(1.0), term
+    cdef vec terms = splat(1.0), squares = terms, cubes = terms
+    for k in range(1, STIRLING_SHIFT):
+        product *= (x + <double>k) * inverse
+        term = x / <vec>(x + <double>k)
+        terms += term
+        squares += term * term
+        cubes += term * term * term
+    far = stirling_series(inverse)
+    return ShiftedGamma(
+        far.value, product,
+        ratio * (far.d1 - 0.5) - terms,
+        ratio * (ratio * (far.d2 + 0.5) - shift) + squares,
+        ratio * (ratio * (ratio * (far.d3 - 1.0) + shift) + shift) - 2.0 * cubes,
+    )
 
 
 cdef inline Taylor stirling_error(vec x) noexcept nogil:
     """Give lgamma(x) - (x - 1/2) log x + x - log(2 pi) / 2, with its derivatives in log x."""
-    cdef bits shifted = less(x, splat(10.0))
-    cdef vec small = at_least(at_most(x, splat(10.0)), splat(1e-300))
-    cdef vec z = choose(shifted, small + 10.0, x)
-    cdef vec inverse = reciprocal(z), multiplier
-    cdef Taylor far = Taylor(
-        stirling_series(inverse, 0), stirling_series(inverse, 1),
-        stirling_series(inverse, 2), stirling_series(inverse, 3),
-    )
-    if not any_lane(shifted):
-        return far
-
-    # Below 10, gamma(x) = gamma(z) / (x product), where product = (x + 1) ... (x + 9).
-    cdef Taylor product = Taylor(splat(1.0), splat(0.0), splat(0.0), splat(0.0))
-    for k in range(1, 10):
-        multiplier = small + <double>k
-        product = Taylor(
-            product.value * multiplier, product.d1 * multiplier + product.value,
-            product.d2 * multiplier + 2.0 * product.d1, product.d3 * multiplier + 3.0 * product.d2,
+    cdef double shift = STIRLING_SHIFT
+    cdef bits shifted = less(x, splat(shift))
+    cdef vec small, log_ratio, value
+    error = stirling_series(reciprocal(at_least(x, splat(shift))))
+    if any_lane(shifted):
+        small = at_least(at_most(x, splat(shift)), splat(1e-300))
+        near = shifted_gamma(small)
+        log_ratio = vlog(small * reciprocal(small + shift))
+        value = near.error - vlog(near.product) - shift - (small + 0.5) * log_ratio
+        error = Taylor(
+            choose(shifted, value, error.value),
+            choose(shifted, near.digamma + 0.5 - small * log_ratio, error.d1),
+            choose(shifted, near.trigamma - 0.5, error.d2),
+            choose(shifted, near.tetragamma + 1.0, error.d3),
         )
-    cdef vec per_product = reciprocal(product.value)
-    cdef vec p1 = small * product.d1 * per_product
-    cdef vec p2 = small * small * product.d2 * per_product
-    cdef vec p3 = small * small * small * product.d3 * per_product
-    cdef vec ratio = small * inverse
-    cdef vec log_ratio = vlog(ratio)
-    cdef vec cube = z * z * z
-    cdef vec value = (
-        far.value - (small + 0.5) * log_ratio + (vlog(cube * cube * cube * per_product) - 10.0)
-    )
-    # These are x^k times the k-th derivative in x.
-    cdef vec first = ratio * (far.d1 - 0.5) - small * log_ratio - 0.5 - p1
-    cdef vec second = (
-        ratio * ratio * (far.d2 - far.d1 + 0.5) + small * (ratio - 1.0) + 0.5 - (p2 - p1 * p1)
-    )
-    cdef vec third = (
-        ratio * ratio * ratio * (far.d3 - 3.0 * far.d2 + 2.0 * far.d1 - 1.0)
-        + small * (1.0 - ratio * ratio) - 1.0 - (p3 - 3.0 * p1 * p2 + 2.0 * p1 * p1 * p1)
-    )
-    return Taylor(
-        choose(shifted, value, far.value),
-        choose(shifted, first, far.d1),
-        choose(shifted, first + second, far.d2),
-        choose(shifted, first + 3.0 * second + third, far.d3),
-    )
+    return Taylor(error.value, error.d1, error.d1 + error.d2, error.d1 + 3.0 * error.d2 + error.d3)
 
 
 cdef inline vec log_choose(vec a, vec b) noexcept nogil:
