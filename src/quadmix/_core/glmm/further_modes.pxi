@@ -83,6 +83,11 @@ cdef bint search_from_outliers(
     return several
 
 
+cdef inline bint is_rough(const Settings* settings) noexcept nogil:
+    """A fixed rule that is placed this loosely only steers a search, whose end is checked."""
+    return settings.method == ADAPTIVE and settings.mode_tolerance >= 1e-3
+
+
 cdef void check_shape(
     Modes* modes, Integrand* integrand, const Settings* settings, int n
 ) noexcept nogil:
@@ -90,14 +95,18 @@ cdef void check_shape(
     cdef Grid grid
     batch, search, check, q = integrand.batch, &modes.searches[n], &modes.checks[n], settings.q
     select_cluster(batch, batch.first + n)
-    cdef bint several = search_from_outliers(modes, batch, settings, n), finished = False
+    cdef bint several = search_from_outliers(modes, batch, settings, n)
+    cdef bint finished = False, shoulder = False
     begin_check(check, search, False, q)
+    if is_rough(settings):
+        return
     while not finished:
         check_grid(check, search, &modes.points, &grid, q)
         sum_grid(integrand, &grid, POINT_VALUES)
         if stopped(batch):
             return
         finished = advance_check(check, &grid, &modes.points, integrand.sums.point_values)
+        shoulder |= has_shoulder(&grid, &modes.points, integrand.sums.point_values)
     if check.shape == MULTIMODAL:
         begin_search(modes.second, check.restart, q)
         run_searches(batch, modes.second, batch.first + n, 1, settings.mode_tolerance)
@@ -109,5 +118,8 @@ cdef void check_shape(
             check.shape = UNIMODAL
         else:
             choose_mode(search, modes.second, settings.method == AUTOMATIC, q)
+    # A built-in family is smooth on a known scale, so convexity without a shoulder is harmless.
+    if check.shape == UNIMODAL and not shoulder:
+        check.shape = NEARLY_CONCAVE
     if several or (check.shape == MULTIMODAL and batch.model.traits & HEAVY_TAILS):
         check.shape = MODES_LOCATED

@@ -5,7 +5,7 @@
 # towards it or at least stop being concave.
 
 cdef enum Shape:
-    LOG_CONCAVE
+    NEARLY_CONCAVE  # The log integrand is so nearly concave that Gauss-Hermite can be trusted.
     UNIMODAL  # The log integrand is not concave, but falls all the way from the mode.
     MULTIMODAL
     MODES_LOCATED  # There are several modes, and all have been sought, so the narrowest is known.
@@ -50,7 +50,7 @@ cdef void begin_check(ShapeCheck* check, ModeSearch* search, bint concave, int q
         depth = larger(depth, smaller(-search.value, 1e12))
     else:  # The integrand has been zero so far, so the points are put close to find its support.
         set_diagonal(search.scale, 0.05, q)
-    check.shape, check.direction, check.restart_value = LOG_CONCAVE, 0, -INFINITY
+    check.shape, check.direction, check.restart_value = NEARLY_CONCAVE, 0, -INFINITY
     check.near_normal, check.roughness, check.irregular = True, 0.0, False
     check.max_distance = 10.0 if concave else INFINITY
     check.radius = sqrt(2.0 * (depth + 36.0))
@@ -136,7 +136,7 @@ cdef bint advance_check(
         inward = values[i + 1] if i < points.middle else values[i - (i > points.middle)]
         if values[i] > inward + slack:
             note_rise(check, grid, i, values[i])
-        elif check.shape == LOG_CONCAVE and 0 < i < count - 1:
+        elif check.shape == NEARLY_CONCAVE and 0 < i < count - 1:
             # A concave function lies above the straight line between the neighbouring points.
             behind, ahead = at[i] - at[i - 1], at[i + 1] - at[i]
             above = values[i] - (values[i - 1] * ahead + values[i + 1] * behind) / (behind + ahead)
@@ -150,6 +150,26 @@ cdef bint advance_check(
                     check.roughness = larger(check.roughness, change)
     check.direction += 1
     return check.direction == grid.q * grid.q
+
+
+cdef bint has_shoulder(
+    const Grid* grid, const PointList* points, const double* values
+) noexcept nogil:
+    """Say whether the values on a line level out again, anywhere that they hold mass.
+
+    While the log falls by at least 1 in each SD, there is no more mass beyond the outer node of a
+    rule than next to it, so two orders that agree have missed nothing. A shoulder can hide more.
+    """
+    cdef const double* at = points.distances
+    cdef int middle = points.middle, count = grid.axes[0].count, i, side
+    for side in range(-1, 2, 2):
+        steepest, i = 0.0, middle
+        while 0 <= i + side < count and values[i] > values[middle] - 36.0:
+            fall = (values[i] - values[i + side]) / fabs(at[i + side] - at[i])
+            if fall < smaller(steepest, 1.0):
+                return True
+            steepest, i = larger(steepest, fall), i + side
+    return False
 
 
 cdef void choose_mode(ModeSearch* kept, ModeSearch* other, bint covering, int q) noexcept nogil:

@@ -71,7 +71,7 @@ cdef bint advance_scan(
         rough = check.near_normal and fabs(fourth) > smooth_fourth + 0.01 * slack
         if values[i] > values[i + (i < top) - (i > top)] + slack:
             note_rise(check, grid, i, values[i])
-        elif check.shape == LOG_CONCAVE and (concavity < -slack or rough):
+        elif check.shape == NEARLY_CONCAVE and (concavity < -slack or rough):
             check.shape, check.irregular = UNIMODAL, True
     check.direction += 1
     return check.direction == (FAN_LINES if grid.q == 2 else grid.q * grid.q)

@@ -8,7 +8,7 @@ cdef void begin_rule(
 ) noexcept nogil:
     """Choose the first rule. `check` is NULL for an integrand that is known to be log-concave."""
     rule.stage, rule.halvings, rule.midpoints = FIXED_RULE, 0, False
-    rule.shape = check.shape if check != NULL and settings.method == AUTOMATIC else LOG_CONCAVE
+    rule.shape = check.shape if check != NULL and settings.method == AUTOMATIC else NEARLY_CONCAVE
     rule.rounding, rule.tolerance = rounding, larger(settings.tolerance, 10.0 * rounding)
     rule.last_value = rule.last_change = rule.value = NAN
     rule.error, rule.status = INFINITY, CONVERGED
@@ -26,11 +26,11 @@ cdef void begin_rule(
         rule.last_mean[k] = 0.0
     if slopes.steep_edge:
         rule.row_slope *= 2.0
-    if rule.shape != LOG_CONCAVE and begin_uniform(rule, search, check.radius, settings.q):
+    if rule.shape != NEARLY_CONCAVE and begin_uniform(rule, search, check.radius, settings.q):
         return
     if rule.shape >= MULTIMODAL:
         rule.status = SEVERAL_PEAKS
-    cdef bint regular = rule.shape == LOG_CONCAVE and search.state == FOUND
+    cdef bint regular = rule.shape == NEARLY_CONCAVE and search.state == FOUND
     if not (regular and begin_gauss_hermite(rule, settings, slopes)):
         begin_trapezoid(rule, SINH_TRAPEZOID, settings.q)
 
