@@ -67,7 +67,7 @@ cdef void move_to_moments(Batch* batch, ModeSearch* searches, const ShapeCheck* 
             select_cluster(batch, batch.first + n)
             approximate_any(batch, search.mode, &quadratic)
             decrement = solve(quadratic.scale, quadratic.gradient, search.step, q)
-            regular = search.state == FOUND and (checks == NULL or checks[n].shape == LOG_CONCAVE)
+            regular = search.state == FOUND and (checks == NULL or checks[n].shape == NEARLY_CONCAVE)
             for k in range(q if regular and decrement < q else 0):
                 search.mode[k] += search.step[k]
                 copy(search.scale + k * (q + 1), quadratic.scale + k * (q + 1), q - k)

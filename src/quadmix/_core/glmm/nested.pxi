@@ -236,7 +236,7 @@ cdef bint have_one_peak(Nesting* own, Worker* worker) noexcept nogil:
             begin_search(&modes.searches[n], batch_searches(members, batch)[n].mode, batch.q)
         find_modes(worker, &settings)
         for n in range(batch.count):
-            regular &= modes.checks[n].shape == LOG_CONCAVE
+            regular &= modes.checks[n].shape == NEARLY_CONCAVE
         first += batch.count
         batch.q, batch.count = q, 0  # The rows have been changed, and so must be loaded again.
     return regular
