@@ -63,6 +63,7 @@ class QuadratureScheme:
         scramblings: int = ...,
         blocks: int = ...,
         common_points: bool = ...,
+        rough: bool = ...,
     ) -> None: ...
 
 class IntegralBatch:
@@ -149,13 +150,14 @@ def whiten_rows(
     table: _Floats,  # (rows, columns, clusters)
     log_roots: _Floats,
 ) -> None: ...
-def sum_pair_information(
+def differentiate_pairs(
     table: _Floats,  # (rows, columns, clusters)
     scores: _Floats,  # (residuals, columns, clusters)
     priors: _Floats,  # (columns,)
     weights: _Floats,  # (clusters,)
     pairs: _Integers,  # (pairs, 2)
-    information: _Floats,  # (pairs, pairs), for the upper triangle
+    pair_scores: _Floats,  # (pairs, clusters)
+    information: _Floats | None,  # zeros (pairs, pairs), for the upper triangle
 ) -> None: ...
 def turn_roots(
     slopes: _Floats,  # (clusters, rows, effects)

@@ -16,6 +16,7 @@ from .progress import Progress
 from .restarts import highest_maximum
 from .result import FitResult
 from .trust_region import Termination
+from .two_stage import two_stage_start
 
 _TIME_REFINEMENTS = 2
 
@@ -72,6 +73,8 @@ def _maximise(
         vector = problem.assign(problem.start, dropped | space.checked(start or {}, "start"))
     else:
         vector = flat_vector(space, start)
+    if start is None:
+        vector = two_stage_start(problem, vector, fixed.held, display)
     maximum = problem.maximise(vector, fixed.held, display)
     if start is not None and maximum.found.termination is not Termination.CONVERGED:
         # The fault may be the start's, which must not be blamed on the data.

@@ -16,6 +16,7 @@ from .._checks import Floats
 from ..likelihood.objective import Objective
 from ..spec.space import ParameterSpace
 from .constraints import FixedParameters
+from .trust_region import SHORT_MOVE
 
 MERE_ROTATION = 1e-3  # A move that changes the model by a smaller share says nothing about it.
 
@@ -98,7 +99,7 @@ class Parameterization:
             dropped, change = 0, np.zeros_like(scaled)
             for each in components if not self.fixed.curved else ():
                 change[:, columns] += np.outer(scaled[:, columns] @ each, each)
-                if not is_negligible(square.apart_from_rotations(vector, change.ravel())):
+                if np.linalg.norm(change) > SHORT_MOVE or not is_negligible(square.apart_from_rotations(vector, change.ravel())):
                     break
                 dropped += 1
             triangle = np.zeros((len(own), len(own)))

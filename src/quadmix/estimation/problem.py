@@ -87,14 +87,14 @@ class FitProblem:
         is_sampled = options.weighting == "sampling"
         self.scale = self.total_weight / int(model.counts.clusters[0]) if is_sampled else 1.0
         counts = model.counts
-        sizes = IntegralSizes(
+        self.sizes = IntegralSizes(
             space.covariance.count,
             self.objective.directions(),
             int(counts.rows.sum()),
             tuple(counts.clusters.tolist()),
             self.total_weight / self.scale,
         )
-        self.plan = plan_accuracy(options.fixed_order, options.tol, sizes)
+        self.plan = plan_accuracy(options.fixed_order, options.tol, self.sizes)
 
     def error_of(self, vector: Floats, loglik: float) -> float:
         """Return how far an approximate value is from the integral."""

@@ -52,6 +52,7 @@ class ShortSteps:
             value=start.value + step @ (start.gradient - (information / 2 + change / 6) @ step),
             gradient=start.gradient - (information + change / 2) @ step,
             information=information + change,
+            warm_start=after.warm_start,
         )
 
 

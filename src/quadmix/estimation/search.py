@@ -109,7 +109,7 @@ class Search:
 
             def is_negligible(move: Floats) -> bool:
                 loss = np.square(factor @ move).sum()
-                return bool(is_converged and loss < 2 * settings.decrement_tol and np.linalg.norm(move) < SHORT_MOVE)
+                return bool(is_converged and loss < 2 * settings.decrement_tol )
 
             step = np.where(abs(quadratic.newton_step) < SHORT_MOVE, quadratic.newton_step, 0) * is_converged
             if (end := detour._after(found, step)) is None:

@@ -134,9 +134,16 @@ class MarginalLikelihood(Objective):
         return self.backend.difference_step
 
     def directions(self) -> tuple[int, ...]:
-        # Rows may see fewer directions at special values, so this takes some that are arbitrary.
-        arbitrary = np.sin(np.arange(1.0, 1 + self.space.size) ** 2)
-        return self.backend.directions(self.chain_rule.coefficients(arbitrary))
+        return self.backend.directions(self._arbitrary_coefficients())
+
+    def stages(self) -> "list[MarginalLikelihood]":
+        """Return the objectives of the backend's `stages`."""
+        backends = self.backend.stages(self._arbitrary_coefficients())
+        return [replace(self, backend=each) for each in backends]
+
+    def _arbitrary_coefficients(self) -> Floats:
+        """Rows may see fewer directions of the effects at special values, such as a start."""
+        return self.chain_rule.coefficients(np.sin(np.arange(1.0, 1 + self.space.size) ** 2))
 
     def value_at(self, point: Evaluation, accuracy: Accuracy) -> Evaluation:
         coefficients = self.chain_rule.coefficients(point.vector)

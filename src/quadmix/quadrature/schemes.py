@@ -120,39 +120,47 @@ def normal_scheme(
 
     If the log integrand `is_quadratic`, one node at its mode is exact.
     """
-    order, is_sampled = options.order, options.is_sampled(effects) and not is_quadratic
-    tol = options.tolerance(is_sampled)
-    scheme = partial(engine.QuadratureScheme, tolerance=tol, tail_mass=options.tail_mass)
-    method = engine.Method.ADAPTIVE if options.adaptive else engine.Method.NONADAPTIVE
     if effects > MAX_DIRECTIONS:
         raise ValueError(
             f"a rule is needed over {effects} directions of the effects, and the limit is "
-            f"{MAX_DIRECTIONS}; use fewer effects. With order='auto', those that only Gaussian rows "
-            "depend on do not count"
+            f"{MAX_DIRECTIONS}; use fewer effects. With order='auto', those that only Gaussian "
+            "rows depend on do not count"
         )
-    if is_quadratic and order is None:
-        return scheme(method, effects, [_hermite_axis(1)], mode_tolerance=1e-6, exact=True)
-    if order is None:
-        mode_tolerance = options.mode_tolerance or (0.05 if options.pools else 1e-3)
-        scheme = partial(scheme, engine.Method.AUTOMATIC, effects, mode_tolerance=mode_tolerance)
-        if is_sampled:
-            scramblings, blocks = _scramblings_and_blocks(options)
-            scheme = partial(
-                scheme, [], sobol=sobol_table(effects), common_points=options.common_points
-            )
-            return scheme(scramblings=scramblings, blocks=blocks)
-        return scheme(_automatic_rules(), extrapolates=options.pools)
-    _check_grid(order, effects)
-    # An error in the mode enters the value multiplied by about the rule's own error.
-    mode_tolerance = 1e-10 if order < 5 else 1e-8 if order < 11 else 1e-6
-    mode_tolerance = options.mode_tolerance or mode_tolerance
-    return scheme(
-        method,
-        effects,
-        [_hermite_axis(order)],
-        mode_tolerance=mode_tolerance,
+    order, is_sampled = options.order, options.is_sampled(effects) and not is_quadratic
+    scheme = partial(
+        engine.QuadratureScheme,
+        effects=effects,
+        tolerance=options.tolerance(is_sampled),
+        mode_tolerance=options.mode_tolerance or _mode_tolerance(options),
+        tail_mass=options.tail_mass,
         extrapolates=options.pools,
+        rough=options.is_rough,
     )
+    if order is not None:
+        _check_grid(order, effects)
+        method = engine.Method.ADAPTIVE if options.adaptive else engine.Method.NONADAPTIVE
+        return scheme(method, rules=[_hermite_axis(order)])
+    if is_quadratic:
+        rules = [_hermite_axis(1)]
+        return scheme(engine.Method.ADAPTIVE, rules=rules, mode_tolerance=1e-6, exact=True)
+    if not is_sampled:
+        return scheme(engine.Method.AUTOMATIC, rules=_automatic_rules())
+    scramblings, blocks = _scramblings_and_blocks(options)
+    return scheme(
+        engine.Method.AUTOMATIC,
+        rules=[],
+        sobol=sobol_table(effects),
+        scramblings=scramblings,
+        blocks=blocks,
+        common_points=options.common_points,
+    )
+
+
+def _mode_tolerance(options: QuadratureOptions) -> float:
+    """An error in the mode enters the value multiplied by about the rule's own error."""
+    if options.order is None:
+        return 0.05 if options.pools else 1e-3
+    return 1e-10 if options.order < 5 else 1e-8 if options.order < 11 else 1e-6
 
 
 def _scramblings_and_blocks(options: QuadratureOptions) -> tuple[int, int]:

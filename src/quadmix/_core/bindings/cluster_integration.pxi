@@ -126,7 +126,7 @@ cdef class ClusterIntegration:
     def request_working_model(
         self, effect_columns, cluster_weights, scores, products, effect_scores, effect_products
     ):
-        """Ask for the working linear model in place of the integrals. This needs `modes`."""
+        """Ask for the working linear model at the given `modes`, in place of the integrals."""
         out = &self.prototype.working_model
         self.owned += effect_columns, cluster_weights, scores, products
         self.owned += effect_scores, effect_products

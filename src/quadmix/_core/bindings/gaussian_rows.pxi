@@ -96,11 +96,12 @@ def whiten_rows(const double[:, :, ::1] slopes, double[:, :, ::1] table, double[
                 store_clusters(out + entry * clusters, c, clusters, own_table[entry])
 
 
-def sum_pair_information(
+def differentiate_pairs(
     const double[:, :, ::1] table, const double[:, :, ::1] scores, const double[::1] priors,
-    const double[::1] weights, const int64_t[:, ::1] pairs, double[:, ::1] information,
+    const double[::1] weights, const int64_t[:, ::1] pairs, double[:, ::1] pair_scores,
+    double[:, ::1] information,
 ):
-    """Add the weighted information of some pairs of a whitened table's columns, over clusters.
+    """Write the scores of some pairs of a whitened table's columns, and add up any information.
 
     `scores` has the columns' products with some residuals, whose squares are summed. `priors` is
     taken off the columns' products with themselves.
@@ -112,12 +113,18 @@ def sum_pair_information(
     cdef vec* moments = products + size
     cdef vec* own_table = moments + size
     cdef vec* own_scores = own_table + rows * columns
-    cdef vec product, moment, weight
+    cdef vec score, product, moment, weight
     cdef int n = 0
     with nogil:
         for c from 0 <= c < clusters by LANES:
             load_table(own_table, table, c)
             load_table(own_scores, scores, c)
+            for t in range(pairs.shape[0]):
+                score = column_product(own_scores, points, columns, pairs[t, 0], pairs[t, 1])
+                score -= column_product(own_table, rows, columns, pairs[t, 0], pairs[t, 1])
+                store_clusters(&pair_scores[t, 0], c, clusters, score)
+            if information is None:
+                continue
             weight = load_clusters(&weights[0], c, clusters)
             for a in range(columns):
                 for b in range(a + 1):

@@ -18,6 +18,7 @@ cdef class QuadratureScheme:
         self, Method method, int effects, rules, *, double tolerance, double mode_tolerance,
         bint exact=False, double tail_mass=1e-4, bint extrapolates=False, sobol=None,
         int scramblings=MAX_SCRAMBLINGS, int blocks=0, bint common_points=False,
+        bint rough=False,
     ):
         cdef Array nodes = Array(NULL, 0, 1)
         self.rules, self.sobol = rules, sobol
@@ -30,7 +31,7 @@ cdef class QuadratureScheme:
         settings.tolerance, settings.mode_tolerance = tolerance, mode_tolerance
         settings.digits, settings.tail_mass = -log10(smaller(tolerance, 1e-3)), tail_mass
         settings.rules, settings.list_stride = self.axes, nodes.width
-        settings.extrapolates, settings.blocks = extrapolates, blocks
+        settings.extrapolates, settings.blocks, settings.rough = extrapolates, blocks, rough
         settings.sobol = SobolPoints(<uint32_t*>array_of(sobol).data, 0, scramblings, 0)
         per_axis = 20 if method == AUTOMATIC else self.axes[0].count
         self.typical_nodes = power(per_axis, 1 if method == DISCRETE else effects)

@@ -268,7 +268,7 @@ cdef void find_modes(Worker* worker, const Settings* settings) noexcept nogil:
     """Take the batch's searches from their starts to the modes, and check the shapes there."""
     batch = &worker.batch
     run_searches(batch, worker.modes.searches, batch.first, batch.count, settings.mode_tolerance)
-    if batch.model.traits & NOT_LOG_CONCAVE and not worker.working_model.effect_count:
+    if batch.model.traits & NOT_LOG_CONCAVE:
         for n in range(batch.count):
             check_shape(&worker.modes, &worker.integrand, settings, n)
 
@@ -333,11 +333,14 @@ cdef void end_batch(Worker* worker) noexcept nogil:
 
 cdef void integrate_batch(Worker* worker) noexcept nogil:
     batch = &worker.batch
-    place_grids(worker)
     if worker.working_model.effect_count:
+        modes = worker.results.modes + (batch.first + batch.result_shift) * batch.q
         for b in range(batch.model.block_count):
+            for n in range(batch.count):
+                set_eta(&batch.rows[b], batch.first + n, modes + n * batch.q, batch.q)
             add_working_model(&worker.working_model, batch, &batch.rows[b])
         return
+    place_grids(worker)
     cdef bint needs_rows = worker.derivatives.adaptive or estimates_rounding(&worker.settings)
     if needs_rows and not centres_on_moments(&worker.settings):  # That leaves averaged derivatives.
         for b in range(batch.model.block_count):

@@ -83,11 +83,6 @@ cdef bint search_from_outliers(
     return several
 
 
-cdef inline bint is_rough(const Settings* settings) noexcept nogil:
-    """A fixed rule that is placed this loosely only steers a search, whose end is checked."""
-    return settings.method == ADAPTIVE and settings.mode_tolerance >= 1e-3
-
-
 cdef void check_shape(
     Modes* modes, Integrand* integrand, const Settings* settings, int n
 ) noexcept nogil:
@@ -98,7 +93,7 @@ cdef void check_shape(
     cdef bint several = search_from_outliers(modes, batch, settings, n)
     cdef bint finished = False, shoulder = False
     begin_check(check, search, False, q)
-    if is_rough(settings):
+    if settings.rough:
         return
     while not finished:
         check_grid(check, search, &modes.points, &grid, q)

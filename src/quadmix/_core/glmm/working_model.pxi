@@ -1,6 +1,9 @@
 # The working linear mixed model expands the rows' log densities to second order in eta, about each
 # cluster's mode. A row's working weight is minus its second derivative.
 
+cdef enum:
+    MANY_COLUMNS = 24  # With more, most are likely to mark the levels of a factor.
+
 
 # This asks for the working model in place of the integrals, and says where its sums go.
 cdef struct WorkingModel:
@@ -11,6 +14,13 @@ cdef struct WorkingModel:
     double* products  # [design column][design column]: so is this.
     double* effect_scores  # [effect][cluster]
     double* effect_products  # [effect][design column][cluster]
+
+
+cdef inline Py_ssize_t count_nonzero(const double* values, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t total = 0
+    for i in range(count):
+        total += values[i] != 0.0
+    return total
 
 
 cdef void add_working_model(const WorkingModel* out, Batch* batch, Rows* rows) noexcept nogil:
@@ -47,7 +57,12 @@ cdef void add_working_model(const WorkingModel* out, Batch* batch, Rows* rows) n
         source = design_column(rows, column)
         out.scores[first_column + column] += dot(scores, source, rows.count)
         sums = out.products + (first_column + column) * columns + first_column
-        for other in range(column, own_columns):
-            sums[other] += triple_dot(weights, source, design_column(rows, other), rows.count)
+        if own_columns > MANY_COLUMNS and count_nonzero(source, rows.count) * 8 < rows.count:
+            for i in range(rows.count):
+                for other in range(column, own_columns if source[i] != 0.0 else 0):
+                    sums[other] += weights[i] * source[i] * design_column(rows, other)[i]
+        else:
+            for other in range(column, own_columns):
+                sums[other] += triple_dot(weights, source, design_column(rows, other), rows.count)
         if must_stop(&batch.interrupts, rows.count * own_columns):
             return

@@ -34,6 +34,7 @@ cdef struct Settings:
     double tail_mass  # An end of a trapezoid rule may hold this share of the mass, per unit of t.
     const Axis* rules  # This is the fixed rule, or those of the orders 1 to MAX_AUTOMATIC_ORDER.
     Py_ssize_t list_stride
+    bint rough  # The rule only steers a search, whose end is checked, so no shape need be.
     bint extrapolates  # The automatic rule estimates its error as extrapolation.pxi does.
     SobolPoints sobol  # If this has a table, the automatic rule samples.
     int blocks  # Each scrambling has this many, or if that is 0, as many as the tolerance needs.

@@ -167,7 +167,7 @@ def _plan_samples(tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:
     each = _SAMPLE_STEP_ERROR * min(math.sqrt(tol / SAMPLE_TOLERANCE), 1)
     step_error, on_grids = each * math.sqrt(sizes.weight), min(0.2 * tol / sizes.weight, 1e-4)
     target = Accuracy(None, True, on_grids, samples=_STEP_SAMPLES, pools=pools)
-    rough = replace(target, tol=1e-3, samples=_ROUGH_SAMPLES, pools=True, mode_tolerance=0.1)
+    rough = replace(target, tol=1e-3, samples=_ROUGH_SAMPLES, pools=True, is_rough=True)
     reference = check_options("auto", True, None)
     return AccuracyPlan(
         tol,
@@ -195,7 +195,7 @@ def _plan_grids(tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:
     each = min(max(share, min(25 * share, 1e-4 * tol), 1e-12), 1e-5)
     target = reference = Accuracy(None, True, each, may_sample=False)
     rough = Accuracy(
-        _ROUGH_ORDERS.get(directions, 3), True, None, 1e-3, is_rough=True, pools=directions > 2
+        _ROUGH_ORDERS.get(directions, 3), True, None, 0.01, is_rough=True, pools=directions > 2
     )
     quality, step_error = InformationQuality.CONTROLLED, tol
     if not directions:

@@ -100,6 +100,13 @@ class Backend(ABC):
     def total_error(self, integrals: Integrals) -> float:
         return sum(self.total_errors(integrals))
 
+    def stages(self, coefficients: Floats) -> "Sequence[Backend]":
+        """Return backends for a two-stage fit, or none if a fit would not gain by starting so.
+
+        The first has the Gaussian rows alone. The second differentiates only the other rows.
+        """
+        return ()
+
     def directions(self, coefficients: Floats) -> tuple[int, ...]:
         """Return the most dimensions that the automatic rule needs, at each level that has one."""
         return () if self.is_exact else (coefficients.shape[1] - 1,)

@@ -75,7 +75,7 @@ class ClusteredBackend(LocalBackend):
         self, request: BackendRequest, columns: Floats, warm_start: Any
     ) -> WorkingModel:
         scheme = normal_scheme(MODES_ONLY, request.effects)
-        run = self._pass(scheme, request, warm_start.copy(), len(request.coefficients))
+        run = self._pass(scheme, request, warm_start, len(request.coefficients))
         return run.working_model(columns, request.workers)
 
     def with_designs(self, designs: Sequence[Floats | None]) -> "ClusteredBackend":

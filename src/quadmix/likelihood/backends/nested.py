@@ -35,6 +35,11 @@ def _members(offsets: Integers, owners: Integers) -> tuple[Integers, Integers]:
     return np.arange(counts.sum()) + shifts.repeat(counts), counts
 
 
+def _inner_first(effects: int, outer: int) -> Integers:
+    """Return the order in which the engine takes 1 and the effects."""
+    return np.array([0, *range(1 + outer, 1 + effects), *range(1, 1 + outer)])
+
+
 class NestedBackend(LocalBackend):
     """This backend integrates over the outer effects, with the inner ones integrated at each node.
 
@@ -49,6 +54,7 @@ class NestedBackend(LocalBackend):
         self.inner, self.offsets, self.outer_effects = inner, offsets, outer_effects
         self.weights, self.clusters = weights, len(offsets) - 1
         self._weights_or_ones = np.ones(self.clusters) if weights is None else weights
+        self._inner_weights = None if weights is None else weights.repeat(np.diff(offsets))
 
     def directions(self, coefficients: Floats) -> tuple[int, ...]:
         inner_effects = coefficients.shape[1] - 1 - self.outer_effects
@@ -91,7 +97,7 @@ class NestedBackend(LocalBackend):
     ) -> CoefficientDerivatives:
         """The engine has the inner effects first, and so does its warm start, the joint mode."""
         data, effects, wanted = self.inner.data, request.effects, request.wanted.copy()
-        order = np.r_[0, 1 + outer : 1 + effects, 1 : 1 + outer]
+        order = _inner_first(effects, outer)
         wanted["effect"] = np.argsort(order)[wanted["effect"]]
         modes = np.zeros((data.clusters, effects)) if start is None else start.copy()
         scheme = normal_scheme(replace(request.accuracy, may_sample=False), effects)
@@ -99,7 +105,8 @@ class NestedBackend(LocalBackend):
         run = EnginePass(
             data, scheme, request.coefficients[None, :, order], chunks, self.clusters, modes
         )
-        run.nest(self.offsets, outer, self.weights)
+        run.nest(self.offsets, outer)
+        run.weights = self._inner_weights
         return run.summed_derivatives(request._replace(wanted=wanted))
 
     def _node_by_node(
@@ -203,22 +210,18 @@ class NestedBackend(LocalBackend):
     def working_model(
         self, request: BackendRequest, columns: Floats, warm_start: Any
     ) -> WorkingModel:
-        outer, found = self._outer(request._replace(accuracy=MODES_ONLY)), []
-        owners = np.arange(self.clusters)
-        if warm_start is None:
-            points = outer.integrate().modes
-        else:
-            points = warm_start[self.offsets[:-1], -self.outer_effects :]
-        for part in outer.parts(owners, len(request.coefficients) ** 2):
-            run = outer.at(outer.scheme, points[part], owners[part], modes=True)[0]
-            found.append(run.working_model(columns, request.workers, self._weights_or_ones[part]))
-        scores, products, by_cluster, inner_modes = zip(*found, strict=True)
-        return WorkingModel(
-            np.sum(scores, axis=0),
-            np.sum(products, axis=0),
-            np.concatenate(by_cluster, axis=2),
-            np.hstack([points.repeat(np.diff(self.offsets), axis=0), np.concatenate(inner_modes)]),
-        )
+        data, effects = self.inner.data, request.effects
+        order = _inner_first(effects, self.outer_effects)
+        if (modes := warm_start) is None:
+            outer = self._outer(request._replace(accuracy=MODES_ONLY))
+            v = outer.integrate().modes
+            u = outer.inner_posterior(v, np.arange(self.clusters))[0].posterior[0]
+            modes = np.hstack([u, v.repeat(np.diff(self.offsets), axis=0)])
+        scheme, chunks = normal_scheme(MODES_ONLY, effects), data.chunks_for(len(request.coefficients))
+        run = EnginePass(data, scheme, request.coefficients[None, :, order], chunks, data.clusters, modes)
+        run.weights = self._inner_weights
+        found = run.working_model(columns, request.workers)
+        return found._replace(modes=modes[:, np.argsort(order[1:])])
 
     def with_designs(self, designs: Sequence[Floats | None]) -> "NestedBackend":
         inner = self.inner.with_designs(designs)

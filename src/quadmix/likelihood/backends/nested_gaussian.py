@@ -50,9 +50,8 @@ class NestedGaussianBackend(NestedBackend):
 
     @cached_property
     def sums(self) -> GaussianSums:
-        blocks, weights = self.inner.data.blocks, self.weights
-        weights = None if weights is None else weights.repeat(np.diff(self.offsets))
-        return GaussianSums(blocks, range(len(blocks)), weights)
+        blocks = self.inner.data.blocks
+        return GaussianSums(blocks, range(len(blocks)), self._inner_weights)
 
     def derivatives(self, request: BackendRequest, warm_start: Any) -> CoefficientDerivatives:
         if (own := self._closed_form) is None or own.wanted is not request.wanted:

@@ -155,10 +155,9 @@ class EnginePass:
             if not scheme.common_points:
                 self.job.use_seeds((seeded_by or data).seeds)
 
-    def nest(self, offsets: Integers, outer_effects: int, weights: Floats | None) -> None:
-        """Make it a pass over runs of clusters, which share their last effects and a weight."""
+    def nest(self, offsets: Integers, outer_effects: int) -> None:
+        """Make it a pass over runs of clusters, which share their last effects."""
         self.job.nest(offsets, outer_effects)
-        self.weights = None if weights is None else weights.repeat(np.diff(offsets))
         self.cost *= self.data.clusters / (len(offsets) - 1)
 
     def run(self, workers: int) -> Integrals:

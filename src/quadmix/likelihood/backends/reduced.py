@@ -1,6 +1,7 @@
 """This module defines the backend for one grouping whose clusters need no rule in every effect."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -23,7 +24,7 @@ from .metropolis import metropolis
 from .passes import MODES_ONLY, EngineData, ranges_of_cost
 
 Result = TypeVar("Result")
-_PART_ENTRIES = 2**18  # The arrays for a part of the clusters have about this many entries.
+_PART_ENTRIES = 2**17  # The arrays for a part of the clusters have about this many entries.
 _FEW_EFFECTS = 2  # A grid over so few effects costs less than finding a smaller one does.
 
 
@@ -46,9 +47,8 @@ class ReducedBackend(ClusteredBackend):
     An integer order that the user gave still means a grid over every effect.
     """
 
-    def __init__(self, data: EngineData) -> None:
-        super().__init__(data)
-        self._derivatives: tuple[Any, ...] = (None,)
+    holds_gaussian = False  # The Gaussian rows' coefficients are then taken as constants.
+    _derivatives: tuple[Any, ...] = (None,)
 
     @cached_property
     def sums(self) -> GaussianSums | None:
@@ -91,6 +91,19 @@ class ReducedBackend(ClusteredBackend):
             return super().directions(coefficients)
         return (max(self._each(lambda reduction, _: reduction.rank, request)),)
 
+    def stages(self, coefficients: Floats) -> "Sequence[ReducedBackend]":
+        """The Gaussian rows must carry all the effects, since they alone place the covariance."""
+        sums, effects = self.sums, coefficients.shape[1] - 1
+        if sums is None or self.others is None or effects <= _FEW_EFFECTS:
+            return ()
+        slopes = coefficients[sums.columns[sums.carriers], 1:]
+        if np.linalg.matrix_rank(slopes / abs(slopes).max(axis=1, keepdims=True).clip(1e-300)) < effects:
+            return ()
+        first, second = copy(self), copy(self)
+        first.others, first.is_exact, second.holds_gaussian = None, True, True
+        first._derivatives = second._derivatives = (None,)
+        return first, second
+
     def _joined(
         self, request: BackendRequest, pieces: Sequence[tuple[Reduction, Integrals | None]]
     ) -> Integrals:
@@ -113,7 +126,7 @@ class ReducedBackend(ClusteredBackend):
             return CoefficientDerivatives.zero(
                 request, self.integrate(request, standard_normal(request.effects), False)
             )
-        sums, others, count = self.sums, self.others, len(request.wanted)
+        sums, others, count = None if self.holds_gaussian else self.sums, self.others, len(request.wanted)
         wanted, *kept = self._derivatives  # A fit asks for the same coefficients again and again.
         if wanted is not request.wanted:
             kept = [
@@ -160,7 +173,7 @@ class ReducedBackend(ClusteredBackend):
         """Return the other rows' integrals, with the posterior of the entries of x that they see."""
         assert self.others is not None
         scheme = normal_scheme(request.accuracy, reduction.rank)
-        return self.others.engine_pass(scheme, request.coefficients, reduction, True).posterior(
+        return self.others.engine_pass(scheme, request.coefficients, reduction).posterior(
             threads
         )
 
@@ -254,9 +267,10 @@ class ReducedBackend(ClusteredBackend):
             own, found = reduction.clusters, None
             modes[own] = reduction.transforms[:, 1:, 0]
             if others is not None:
-                run = others.engine_pass(
-                    normal_scheme(MODES_ONLY, reduction.rank), coefficients, reduction, True
-                )
+                scheme = normal_scheme(MODES_ONLY, reduction.rank)
+                run = others.engine_pass(scheme, coefficients, reduction)
+                run.run(threads)
+                run = others.engine_pass(scheme, coefficients, reduction, run.found.modes)
                 weights = None if self.weights is None else self.weights[own]
                 found = run.working_model(columns[:, others.columns], threads, weights)
                 modes[own] += (

@@ -22,7 +22,7 @@ from ..passes import mirrored, ranges_of_cost
 from .posterior import gram, identities, outer_posterior, products, side_by_side, squares, whiten
 from .sums import GaussianSums, WithinFit, sums_by_cluster
 
-_PART_ENTRIES = 2**18  # The arrays for a part of the clusters have about this many entries.
+_PART_ENTRIES = 2**19  # The arrays for a part of the clusters have about this many entries.
 
 
 class GaussianCoefficients:
@@ -78,9 +78,9 @@ class GaussianDerivatives:
         ])  # fmt: skip
         self.priors = np.zeros(2 * rows + effects)
         self.priors[rows + outer : rows + effects] = 1
-        size = rows * (len(sums.columns) + len(self.priors)) + len(self.pairs) * (rows + outer**2)
+        size = (rows + len(sums.columns)) * len(self.priors) + len(self.pairs) * (1 + outer) ** 2
         edges = np.arange(sums.clusters + 1) if offsets is None else offsets
-        self.parts = ranges_of_cost(edges * size / _PART_ENTRIES)
+        self.parts = ranges_of_cost(edges * size / max(_PART_ENTRIES, 4 * own.count**2))
 
     @np.errstate(all="ignore")
     def __call__(self, request: BackendRequest) -> CoefficientDerivatives:
@@ -141,32 +141,25 @@ class GaussianDerivatives:
             values = sums_by_cluster(values - squares(residuals[:, 0]) / 2, edges)
             values -= law.log_roots + squares(law.means[:, 0]) / 2
 
-        paired = np.append(sums.carriers, np.arange(width, table.shape[1] - 1))
-        left, right = paired[self.pairs].T
-        x, y = table.take(left, axis=1), table.take(right, axis=1)
-        of_x, of_y = column_scores.take(left, axis=1), column_scores.take(right, axis=1)
-        by_pair = np.einsum("kpn,kpn->pn", of_x, of_y) - np.einsum("kpn,kpn->pn", x, y)
+        paired, (left, right) = np.append(sums.carriers, np.arange(width, table.shape[1] - 1)), self.pairs.T
+        of_paired, scores_of_paired = table.take(paired, axis=1), column_scores.take(paired, axis=1)
+        upper, by_pair = np.zeros((len(left), len(left))), np.empty((len(left), count))
+        sums_wanted = by_pair, upper if request.information else None
+        engine.differentiate_pairs(of_paired, scores_of_paired, self.priors, weights, self.pairs, *sums_wanted)
         scores = np.concatenate([column_scores[0, :width], self._joining_scales(by_pair)])
         gradient, information = scores @ weights, np.zeros((len(scores), len(scores)))
         if request.information:
-            upper = np.zeros((len(left), len(left)))
-            chosen = table.take(paired, axis=1), column_scores.take(paired, axis=1)
-            engine.sum_pair_information(*chosen, self.priors, weights, self.pairs, upper)
-            information[width:, width:] = self._joining_scales(
-                self._joining_scales(mirrored(upper)).T
-            )
+            information[width:, width:] = self._joining_scales(self._joining_scales(mirrored(upper)).T)
             weighted = table[:, :width] * weights
-            x *= of_y[0]
-            x += y * of_x[0]
             information[:width, :width] = gram(weighted, table[:, :width])
-            information[width:, :width] = self._joining_scales(gram(x, weighted))
+            crossed = products(weighted, of_paired) @ scores_of_paired[0].T
+            information[width:, :width] = self._joining_scales((crossed[:, left, right] + crossed[:, right, left]).T)
             information[:width, width:] = information[width:, :width].T
             scales = np.arange(self.coefficients.first_scale, len(scores))
             information[scales, scales] -= 2 * gradient[scales]
             if edges is not None:
-                information -= self._outer_variance(
-                    column_scores[:, :width], of_x, of_y, edges, weights
-                )
+                of_x, of_y = scores_of_paired[:, left], scores_of_paired[:, right]
+                information -= self._outer_variance(column_scores[:, :width], of_x, of_y, edges, weights)
         if request.scores and edges is not None:
             scores = sums_by_cluster(scores, edges)
         return _Part(values, gradient, information, scores if request.scores else None)

@@ -77,7 +77,7 @@ class DirectionDerivatives:
             :, self.effects
         ]
         direct[:, z * axes :, ~self.is_carrier] = np.eye(len(self.plain))
-        scores = np.empty((count, self.count))
+        scores = np.zeros((count, self.count))
         scores[:, self.positions] = (gradient[:, None] @ direct)[:, 0]
         if self.gaussian is not None:
             slopes = coefficients[self.others.carriers] @ reduction.transforms[:, :, 1 : 1 + r]
@@ -99,7 +99,7 @@ class DirectionDerivatives:
         for k in range(1 + r, axes):
             second[:, on_one[:, None] + k, on_one + k] = noise
         second *= weights[:, None, None]
-        matrix = np.empty((self.count, self.count))
+        matrix = np.zeros((self.count, self.count))
         matrix[np.ix_(self.positions, self.positions)] = _summed(direct, second @ direct)
         if self.gaussian is None:
             return scores, -matrix

@@ -76,14 +76,14 @@ class OtherRows:
         scheme: engine.QuadratureScheme,
         coefficients: Floats,
         reduction: Reduction,
-        modes: bool = False,
+        modes: Floats | None = None,
     ) -> EnginePass:
         """Return a pass in which each of the clusters is a chunk. Queries keep their own places."""
         clusters = reduction.clusters
         chunks = np.zeros(len(clusters), dtype=CHUNK)
         chunks["first_cluster"], chunks["end_cluster"] = clusters, clusters + 1
         chunks["result_shift"] = np.arange(len(clusters)) - clusters
-        starts = np.zeros((len(clusters), reduction.rank)) if modes else None
+        starts = np.zeros((len(clusters), reduction.rank)) if modes is None else modes
         own = self.coefficients(coefficients, reduction)
         return EnginePass(self.data, scheme, own, chunks, len(clusters), starts, self.whole)
 
