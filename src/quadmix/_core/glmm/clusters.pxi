@@ -148,16 +148,16 @@ cdef inline void add_tile_moments(
 ) noexcept nogil:
     batch, integrand = &worker.batch, &worker.integrand
     moments, out = &worker.moments, &worker.derivatives
+    cdef bint second = out.information != NULL
     weigh_cells(moments, grid, &integrand.tile, log_integral, cut, q)
     if stopped(batch) or not moments.cell_count:
         return
-    sum_rows(moments, integrand, grid, out.information != NULL, q)
+    sum_rows(moments, integrand, grid, second, q)
     if out.adaptive or recentred:
         add_u_moments(moments, batch, q)
-    mode_shifts = worker.recentring.mode_shifts if recentred else <double*>NULL
-    add_node_scores(moments, batch, out, weight, mode_shifts)
-    if recentred and out.information != NULL:
-        add_column_means(&worker.recentring, moments, batch.model.column_count)
+    if recentred:
+        recentre_column_sums(&worker.recentring, moments, batch.model.column_count, second, q)
+    add_node_scores(moments, batch, out, weight)
 
 
 cdef void add_any_tile_moments(
@@ -195,9 +195,9 @@ cdef inline void write_derivatives(
     if rule.stage != FIXED_RULE:
         coarsen(rule, &worker.settings)
         rule_grid(rule, &worker.settings, search, worker.axes, grid)
-    cdef bint recentred = needs_recentring(search, rule.stage, q)
+    cdef bint recentred = needs_recentring(search, &worker.settings, q)
     if recentred:
-        begin_recentring(&worker.recentring, batch, out, search)
+        begin_recentring(&worker.recentring, batch, search, q)
     take_moments(worker, rule, grid, weight, recentred, q)
     # Large scores magnify any error in the mass, unless all the terms of Louis's identity share it.
     cdef double per_mass = 1.0 / moments.mass if moments.mass > 0.0 else 1.0
@@ -208,7 +208,7 @@ cdef inline void write_derivatives(
     for k in range(q * (q + 1)):
         moments.u_moments[k] *= per_mass
     if recentred:
-        end_recentring(&worker.recentring, moments, batch, out, weight)
+        end_recentring(&worker.recentring, moments, batch, out, weight, q)
     if out.adaptive:
         add_adaptive_gradient(moments, batch, out, search, q)
     for t in range(out.count):

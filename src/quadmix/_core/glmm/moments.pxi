@@ -36,7 +36,7 @@ cdef struct Moments:
     vec* first_derivatives  # These belong to one slice of rows, as in Task.
     vec* second_derivatives
     vec* column_sums  # [design column][cell]: this sums score times column over the rows.
-    vec* u_gradient  # [q][cell]: this is the gradient in u of the log integrand, times the root.
+    vec* u_gradient  # [q][cell]: this is the gradient in u of the log integrand.
     # Scores at the nodes are kept until there are enough for an efficient matrix product.
     vec* node_scores  # [coefficient][cell]
     int kept_cells
@@ -50,6 +50,12 @@ cdef struct Moments:
 cdef inline int monomial_count(int predictor, int other, int q) noexcept nogil:
     """Count the monomials for a pair of predictors, of which only the first, eta, has effects."""
     return (q + 1) * (q + 2) // 2 if other == 0 else q + 1 if predictor == 0 else 1
+
+
+cdef inline int monomial_of(int effect, int other, int q) noexcept nogil:
+    """Number the product of two of 1 and the effects."""
+    cdef int low = min(effect, other)
+    return low * (2 * q + 1 - low) // 2 + max(effect, other)
 
 
 cdef inline int column_of(const Batch* batch, const Coefficient* coefficient) noexcept nogil:
@@ -103,6 +109,7 @@ cdef inline void weigh_cells(
         moments.roots[cell] = square_root(weight)
         for k in range(q):
             effects[1 + k] = node_offset(tile, line, j, k, q) + grid.centre[k]
+            moments.u_gradient[k * moments.stride + cell] = -effects[1 + k]
         monomial = 0
         for k in range(q + 1):
             moments.effects[k * moments.stride + cell] = effects[k] * moments.roots[cell]
@@ -180,20 +187,19 @@ cdef inline void sum_rows(
 
 
 cdef inline void add_u_moments(Moments* moments, const Batch* batch, int q) noexcept nogil:
-    """Form the gradient in u at the listed cells, and add to its moments."""
+    """Add the rows to the prior's gradient in u at the listed cells, and add to its moments."""
     cdef int cells = moments.cell_count, stride = moments.stride
     for k in range(q):
         gradient = moments.u_gradient + k * stride
-        for cell in range(cells):
-            gradient[cell] = -moments.effects[(1 + k) * stride + cell]
         for column in range(batch.model.column_count):
             coefficient = batch.coefficients[column * (q + 1) + 1 + k]
             if coefficient != 0.0:
                 sums = moments.column_sums + column * stride
                 for cell in range(cells):
-                    gradient[cell] += coefficient * sums[cell] * moments.roots[cell]
+                    gradient[cell] += coefficient * sums[cell]
     add_row_dots(
-        moments.u_gradient, q, moments.effects, q + 1, stride, cells, 1.0, moments.u_moments, q + 1
+        moments.u_gradient, q, moments.monomials, q + 1, stride, cells, 1.0, moments.u_moments,
+        q + 1,
     )
 
 
@@ -205,10 +211,9 @@ cdef void flush_node_scores(Moments* moments, const Derivatives* out) noexcept n
 
 
 cdef void add_node_scores(
-    Moments* moments, const Batch* batch, const Derivatives* out, double weight,
-    const double* mode_shifts,
+    Moments* moments, const Batch* batch, const Derivatives* out, double weight
 ) noexcept nogil:
-    """Add to the score, and keep the node scores. `mode_shifts` is NULL unless recentring."""
+    """Add to the score, and keep the node scores."""
     cdef int cells = moments.cell_count
     cdef double root_weight = sqrt(weight)
     cdef const vec* roots = moments.roots
@@ -223,12 +228,6 @@ cdef void add_node_scores(
             score = sums[cell] * effects[cell]
             mean += score * roots[cell]
             kept[cell] = score * root_weight
-        for k in range(batch.q if mode_shifts != NULL else 0):
-            shift = mode_shifts[k * out.count + t]
-            for cell in range(cells):
-                score = shift * moments.u_gradient[k * moments.stride + cell]
-                mean += score * roots[cell]
-                kept[cell] += score * root_weight
         moments.score[t] += lane_sum(mean)
     if out.information != NULL:
         moments.kept_cells += cells
@@ -261,8 +260,7 @@ cdef void end_information(Moments* moments, Batch* batch, const Derivatives* out
             right = &out.wanted[other]
             if right.block != left.block:
                 break
-            low, high = min(left.effect, right.effect), max(left.effect, right.effect)
-            monomial = low * (2 * batch.q + 1 - low) // 2 + high
+            monomial = monomial_of(left.effect, right.effect, batch.q)
             means = rows.moments[pair_index(left.predictor, right.predictor)]
             out.information[<Py_ssize_t>t * out.count + other] -= triple_dot(
                 rows.scratch, design_column(rows, right.column), means + monomial * rows.stride,

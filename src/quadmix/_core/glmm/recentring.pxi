@@ -1,28 +1,32 @@
-# Recentring keeps Louis's identity accurate for a cluster whose rows nearly reveal its effects.
+# Recentring keeps Louis's identity accurate where its two sides nearly cancel.
 #
-# If the posterior precision of u is W, the two sides of that identity are each of size W and differ
-# by about 1, so an error of 1 / W in the quadrature ruins the information. The cure is to integrate
-# over v = u - M (theta - theta_0), where M is how the mode moves with the coefficients theta. That
-# changes neither the integral nor its derivatives, whatever M is, but leaves nothing large to
-# cancel. With g the log integrand, the node score becomes s + M' g_u, and the second derivative
-# H + G M + M' G' + M' g_uu M, where G is the derivative of g in a coefficient and in u.
+# If the posterior precision of u is W, each side is of size W and they differ by about 1, so an
+# error of 1 / W in the quadrature ruins the information. The cure is to let u move with the
+# coefficients, which changes neither the integral nor its derivatives but leaves nothing large to
+# cancel. Let m be how the mode moves with a column's coefficient on 1. Then with that column's
+# coefficient on an effect e, u moves by the field f = m u[e].
+#
+# With g the log integrand, the node score becomes s + f . g_u + div f. The second derivative gains
+# f' . (s_u + g_uu f / 2) - (m' . grad u[e]) (m . grad u[e']) / 2 and its transpose, where a prime
+# marks the other coefficient.
 
 
 # This is the scratch space for recentring one cluster.
 cdef struct Recentring:
-    double* column_shifts  # [design column][q]: the mode moves so with its coefficient on 1.
-    double* mode_shifts  # [q][coefficient]: this is M.
-    double* cross  # [q][coefficient]
-    double* column_means  # These are the posterior means of the column sums.
+    double* shifts  # [design column][q]: this is m.
+    double* column_moments  # [design column][1 + q]: these are of the column sums, against 1 and u.
+    double* monomial_means
+    double* cross  # [coefficient][1 + q][q]: the gain is m' . cross[e'], and its transpose.
 
 
 cdef void reserve_recentring(
     Recentring* own, const Batch* batch, size_t count, Arena* arena
 ) noexcept nogil:
-    own.column_shifts = reserve_doubles(arena, batch.model.column_count * batch.q)
-    own.mode_shifts = reserve_doubles(arena, count * batch.q)
-    own.cross = reserve_doubles(arena, count * batch.q)
-    own.column_means = reserve_doubles(arena, batch.model.column_count)
+    cdef int q = batch.q
+    own.shifts = reserve_doubles(arena, batch.model.column_count * q)
+    own.column_moments = reserve_doubles(arena, batch.model.column_count * (q + 1))
+    own.monomial_means = reserve_doubles(arena, monomial_count(0, 0, q))
+    own.cross = reserve_doubles(arena, count * (q + 1) * q)
 
 
 cdef inline double precision_trace(const ModeSearch* search, int q) noexcept nogil:
@@ -34,93 +38,124 @@ cdef inline double precision_trace(const ModeSearch* search, int q) noexcept nog
     return trace
 
 
-cdef inline bint needs_recentring(const ModeSearch* search, Stage stage, int q) noexcept nogil:
-    """For Sobol points it always pays, since it also takes noise out of the scores."""
-    return stage == SOBOL or precision_trace(search, q) > 100.0
-
-
-cdef inline double sum_with_slope(
-    const Rows* rows, const double* left, const double* right, int k
+cdef inline bint needs_recentring(
+    const ModeSearch* search, const Settings* settings, int q
 ) noexcept nogil:
-    """Sum over the cluster's rows the product of two arrays and the slope of eta on u[k]."""
-    cdef vec total = splat(0.0), product
-    for i from rows.begin <= i < rows.end by LANES:
-        product = load(left + i) * load(right + i) * load(rows.slopes[k] + i)
-        total += keep(first_lanes(rows.end - i), product)
-    return lane_sum(total)
+    """It always pays for the loose rules that are centred on moments."""
+    return centres_on_moments(settings) or precision_trace(search, q) > 100.0
 
 
-cdef void begin_recentring(
-    Recentring* own, const Batch* batch, const Derivatives* out, const ModeSearch* search
+cdef inline void clear_registers(vec* registers, int count) noexcept nogil:
+    for k in range(count):
+        registers[k] = splat(0.0)
+
+
+cdef inline void add_times_slopes(
+    vec* totals, const Rows* rows, Py_ssize_t i, vec values, int q
 ) noexcept nogil:
-    """Find how the mode moves with each column's coefficient on 1, and from that find M."""
-    cdef int q = batch.q
+    for k in range(q):
+        totals[k] += keep(first_lanes(rows.end - i), values * load(rows.slopes[k] + i))
+
+
+cdef inline void begin_recentring(
+    Recentring* own, const Batch* batch, const ModeSearch* search, int q
+) noexcept nogil:
+    """Find how the mode moves with each column's coefficient on 1."""
     cdef double[MAX_EFFECTS] cross
+    cdef vec[MAX_EFFECTS] totals
+    cdef vec product
     for b in range(batch.model.block_count):
         rows, block = &batch.rows[b], &batch.model.blocks[b]
         for predictor in range(1 + extras_of(block.traits)):
             second = rows.d1_extra[predictor - 1] if predictor else rows.d2
             for c in range(block.column_offsets[predictor], block.column_offsets[predictor + 1]):
+                clear_registers(totals, q)
+                for i from rows.begin <= i < rows.end by LANES:
+                    product = load(design_column(rows, c) + i) * load(second + i)
+                    add_times_slopes(totals, rows, i, product, q)
                 for k in range(q):
-                    cross[k] = sum_with_slope(rows, design_column(rows, c), second, k)
-                solve(search.scale, cross, own.column_shifts + (block.first_column + c) * q, q)
-    for t in range(out.count):
-        column, effect = column_of(batch, &out.wanted[t]), out.wanted[t].effect
-        multiplier = search.mode[effect - 1] if effect else 1.0
-        for k in range(q):
-            own.mode_shifts[k * out.count + t] = own.column_shifts[column * q + k] * multiplier
-    fill(own.column_means, 0.0, batch.model.column_count)
+                    cross[k] = lane_sum(totals[k])
+                solve(search.scale, cross, own.shifts + (block.first_column + c) * q, q)
+    fill(own.column_moments, 0.0, batch.model.column_count * (q + 1))
+    fill(own.monomial_means, 0.0, monomial_count(0, 0, q))
 
 
-cdef void add_column_means(Recentring* own, const Moments* moments, int columns) noexcept nogil:
+cdef inline void recentre_column_sums(
+    Recentring* own, Moments* moments, int columns, bint second, int q
+) noexcept nogil:
+    """Add m . g_u to each column's sum at the listed cells, and take any moments of the result."""
+    cdef int cells = moments.cell_count, stride = moments.stride
+    cdef vec total
     for column in range(columns):
-        own.column_means[column] += dot(
-            <const double*>(moments.column_sums + column * moments.stride),
-            <const double*>moments.monomials, moments.cell_count * LANES,
-        )
+        sums, shifts = moments.column_sums + column * stride, own.shifts + column * q
+        for cell in range(cells):
+            total = sums[cell]
+            for k in range(q):
+                total += shifts[k] * moments.u_gradient[k * stride + cell]
+            sums[cell] = total
+    if not second:
+        return
+    add_row_dots(
+        moments.column_sums, columns, moments.monomials, q + 1, stride, cells, 1.0,
+        own.column_moments, q + 1,
+    )
+    for monomial in range(monomial_count(0, 0, q)):
+        total = splat(0.0)
+        for cell in range(cells):
+            total += moments.monomials[monomial * stride + cell]
+        own.monomial_means[monomial] += lane_sum(total)
 
 
-cdef void set_cross_derivatives(
-    Recentring* own, const Batch* batch, const Derivatives* out, const double* u_moments
+cdef inline void set_cross_derivatives(
+    Recentring* own, const Batch* batch, const Coefficient* wanted, double* cross, int q
 ) noexcept nogil:
-    """Set `cross` to E[G] + M' E[g_uu] / 2, from the rows' moments."""
-    cdef int q = batch.q, count = out.count
-    # The mean of g_u is 0, so adding a multiple of it only takes the noise out of these means.
-    for column in range(batch.model.column_count):
+    """Set one coefficient's part of `cross`, from the rows' moments."""
+    cdef int column = column_of(batch, wanted)
+    cdef const double* shifts = own.shifts + column * q
+    cdef vec[MAX_EFFECTS] totals
+    cdef vec move, product
+    for effect in range(q + 1):
+        monomial = monomial_of(wanted.effect, effect, q)
+        clear_registers(totals, q)
+        for b in range(batch.model.block_count):
+            rows = &batch.rows[b]
+            for i from rows.begin <= i < rows.end by LANES:
+                move, at = splat(0.0), monomial * rows.stride + i
+                for k in range(q):
+                    move += shifts[k] * load(rows.slopes[k] + i)
+                product = 0.5 * move * load(rows.moments[0] + at)
+                if b == wanted.block:
+                    means = rows.moments[pair_index(0, wanted.predictor)]
+                    product += load(design_column(rows, wanted.column) + i) * load(means + at)
+                add_times_slopes(totals, rows, i, product, q)
         for k in range(q):
-            own.column_means[column] += own.column_shifts[column * q + k] * u_moments[k * (q + 1)]
+            cross[effect * q + k] = lane_sum(totals[k]) - 0.5 * shifts[k] * own.monomial_means[monomial]
+        if wanted.effect:  # The mean of g_u u' is -I, which gives that of the original column sum.
+            gained = 0.5 * shifts[effect - 1] if effect else 0.0
+            cross[effect * q + wanted.effect - 1] += own.column_moments[column * (q + 1) + effect] + gained
+
+
+cdef inline void end_recentring(
+    Recentring* own, Moments* moments, const Batch* batch, const Derivatives* out, double weight,
+    int q,
+) noexcept nogil:
+    """Finish the score, and add to the information what the second derivative gains."""
+    cdef Py_ssize_t count = out.count, size = (q + 1) * q
     for t in range(count):
-        wanted = &out.wanted[t]
-        rows = &batch.rows[wanted.block]
-        mean = rows.moments[pair_index(0, wanted.predictor)] + wanted.effect * rows.stride
-        design = design_column(rows, wanted.column)
-        for k in range(q):
-            own.cross[k * count + t] = sum_with_slope(rows, design, mean, k)
-        if wanted.effect:
-            own.cross[(wanted.effect - 1) * count + t] += own.column_means[column_of(batch, wanted)]
-    for k in range(q):
-        for j in range(q):
-            curvature = -1.0 if j == k else 0.0
-            for b in range(batch.model.block_count):
-                rows = &batch.rows[b]
-                curvature += sum_with_slope(rows, rows.slopes[j], rows.moments[0], k)
-            for t in range(count):
-                own.cross[k * count + t] += 0.5 * curvature * own.mode_shifts[j * count + t]
-
-
-cdef void end_recentring(
-    Recentring* own, Moments* moments, const Batch* batch, const Derivatives* out, double weight
-) noexcept nogil:
-    """Add to the information what the second derivative gains."""
-    cdef Py_ssize_t count = out.count
-    if out.information != NULL:
-        set_cross_derivatives(own, batch, out, moments.u_moments)
-    for k in range(batch.q):
-        shifts, cross = own.mode_shifts + k * count, own.cross + k * count
-        for t in range(count if out.information != NULL else 0):
-            row, shift, entry = out.information + t * count, weight * shifts[t], weight * cross[t]
-            for other in range(t, count):
-                row[other] -= entry * shifts[other] + shift * cross[other]
-        # A fixed rule's gradient gets its own exact term for the moving mode, so this one goes.
-        for t in range(count if out.adaptive else 0):
-            moments.score[t] -= shifts[t] * moments.u_moments[k * (batch.q + 1)]
+        shifts, effect = own.shifts + column_of(batch, &out.wanted[t]) * q, out.wanted[t].effect
+        if out.adaptive:  # That gradient has its own exact terms for the moving grid, so these go.
+            for k in range(q):
+                moments.score[t] -= shifts[k] * moments.u_moments[k * (q + 1) + effect]
+        elif effect:
+            moments.score[t] += shifts[effect - 1]
+    for t in range(count if out.information != NULL else 0):
+        wanted = out.wanted + t
+        set_cross_derivatives(own, batch, wanted, own.cross + t * size, q)
+        shifts = own.shifts + column_of(batch, wanted) * q
+        for other in range(t + 1):
+            earlier = &out.wanted[other]
+            gain = inner_product(shifts, own.cross + other * size + wanted.effect * q, q)
+            gain += inner_product(
+                own.shifts + column_of(batch, earlier) * q, own.cross + t * size + earlier.effect * q, q
+            )
+            out.information[other * count + t] -= weight * gain

@@ -112,6 +112,9 @@ class NestedBackend(LocalBackend):
     def _node_by_node(
         self, request: BackendRequest, outer: int, chosen: Any
     ) -> CoefficientDerivatives:
+        if (accuracy := request.accuracy).pools and accuracy.tol and not accuracy.samples:
+            # These clusters are the irregular ones, whose errors are not to be extrapolated.
+            request = request._replace(accuracy=replace(accuracy, pools=False, tol=min(accuracy.tol, 1e-5)))
         integral = self._outer(request, outer, chosen)
         if not len(request.wanted):
             return CoefficientDerivatives.zero(request, integral.integrate().results)
