@@ -139,7 +139,8 @@ cdef inline double negligible_node(
     """Give the log weight below which nodes change no moment by as much as the rule's error."""
     if rule.stage == FIXED_RULE or rule.stage == SOBOL:
         return -36.0
-    return log(0.1 * smaller(rule.tolerance, smaller(settings.tolerance, 1e-4)) / (grid.lines * grid.axes[0].count))
+    cdef double share = 1.0 if rule.steps_back == 0 else 0.1  # Recentring makes up for more of them.
+    return log(share * smaller(rule.tolerance, settings.tolerance) / (grid.lines * grid.axes[0].count))
 
 
 cdef inline void add_tile_moments(

@@ -29,9 +29,10 @@ cdef void begin_extrapolation(
     for k in range(settings.q):
         multiple = rule.order_multiple if k == 0 else 1
         slope = slopes.rows[k] * (1.3 if slopes.steep_edge else 1.0)
-        order = settings.digits * (TUNE[4] + TUNE[5] * smaller(slope, 2.0)) + TUNE[6]
+        # This guess was fitted to ordinary clusters. Below order 5 the changes show too little.
+        order = settings.digits * (0.7 + smaller(slope, 2.0))
         rule.slopes[k] = slope
-        rule.last_orders[k] = <int>ceil(larger(order, 6.0) / multiple - 0.25 * (k == 0)) * multiple
+        rule.last_orders[k] = <int>ceil(larger(order, 5.0 if k else 6.0) / multiple - 0.25 * (k == 0)) * multiple
     set_extrapolated_orders(rule, rule.steps_back, settings.q)
 
 
@@ -54,7 +55,7 @@ cdef bint refine_extrapolation(
     cdef int q = settings.q
     # Two values can agree by chance, but hardly the posterior means too.
     cdef double change = record_value(rule, value)
-    change += TUNE[7] * record_mean(rule, grid, sums, 1.0)
+    change += 0.25 * record_mean(rule, grid, sums, 1.0)
     rule.last_change = change
     if rule.steps_back:
         rule.steps_back -= 1

@@ -9,10 +9,6 @@ cdef enum:
     BLOCK_BITS = 13  # A scrambling has at most 2^13 blocks.
     MAX_SCRAMBLINGS = 16
 
-cdef double[12] TUNE = [1.08, 0.055, 2, 1.5, 0.7, 1.0, 0, 0.25, 0.8, 0, 0, 0]
-def set_tune(k, v):
-    TUNE[k] = v
-
 
 # This describes some blocks of points, of which the scramblings take one each in turn.
 cdef struct SobolPoints:

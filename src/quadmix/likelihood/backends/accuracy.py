@@ -12,13 +12,14 @@ Accuracy = QuadratureOptions
 
 GRID_TOLERANCE, SAMPLE_TOLERANCE = 1e-3, 0.05  # These are the defaults for a fit.
 # This is the order of the rough rule, by the number of directions. With more, it is of no use.
-_ROUGH_ORDERS = {1: 7, 2: 4, 3: 4, 4: 4, 5: 3, 6: 3}
+_ROUGH_ORDERS = {1: 7, 2: 4, 3: 4, 4: 3, 5: 3, 6: 3}
 _LEAST_LOUIS_ORDER = 5
 _LEAST_POOLED = 25  # With this many clusters, their errors can be judged by their total alone.
 _ROUGH_SAMPLES, _STEP_SAMPLES, _MOST_STEP_SAMPLES = 192, 768, 2**14
 _SAMPLE_RATE = 0.72  # The error of Sobol points falls about as this power of their number.
 # These errors in a typical cluster's value keep the estimates and standard errors to their promise.
-_GRID_STEP_ERROR, _SAMPLE_STEP_ERROR = 3e-4, 0.015
+_GRID_STEP_ERROR, _SAMPLE_STEP_ERROR = 1e-3, 0.015
+_NESTED_LEEWAY = 0.15  # Nested derivatives are not recentred, and so need less error.
 
 
 class InformationQuality(Enum):
@@ -55,16 +56,17 @@ class AccuracyPlan:
 
     Attributes
     ----------
-    tol
-        The error allowed in the maximum.
+    tol, weight
+        The error allowed in the maximum, and the total weight of the clusters.
     target, information
         The accuracy at which the steps end, and the quality of the information there.
-    rough, rough_pays
-        A cheap one for the first steps, and whether it saves time on the way to the target.
+    rough, rough_pays, rough_is_far_cheaper
+        A cheap one for the first steps, whether it saves any time, and whether it saves most.
     reference
         One against which the error of an integer order can be measured.
-    step_error
-        The error allowed at the last step. Above `tol`, the value is then found again on its own.
+    step_error, leeway
+        The most error at the last step, and a multiplier of what the curvature allows there. Above
+        `tol`, the value is then found again on its own.
     finer
         One whose information may hold where the target's is doubtful, if there is one.
     """
@@ -78,6 +80,7 @@ class AccuracyPlan:
     reference: Accuracy
     step_error: float
     rough_is_far_cheaper: bool
+    leeway: float = 1.0
     finer: Accuracy | None = None
 
     @property
@@ -99,13 +102,17 @@ class AccuracyPlan:
         return min(0.1 * self.tol, 1e-3 if self.samples else 1e-4)
 
     def allowed_at_step(self, least_curvature: float) -> float:
-        """Return the error at which a grid's information is right even where it is the least."""
+        """Return the error that keeps the promise even for the least certain estimate.
+
+        A standard error suffers in proportion to the error over the curvature, and an estimate to
+        the error over its root. The constants are twice as strict as benchmarks/fit_errors.py needs.
+        """
         if self.samples:
             return min(self.step_error, 0.1 * math.sqrt(max(least_curvature, 4)))
         if not self.target.pools:
             return min(self.step_error, 5e-6 * least_curvature)
-        least_curvature = max(least_curvature, 0.05)
-        return min(self.step_error, 7e-4 * least_curvature, 5e-3 * math.sqrt(least_curvature))
+        least = max(least_curvature, 0.05)
+        return min(self.step_error, self.leeway * min(3e-3 * least, 0.012 * math.sqrt(least)))
 
     def tightened(
         self, accuracy: Accuracy, error: float, allowed: float, *, for_steps: bool
@@ -195,25 +202,14 @@ def _plan_grids(tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:
     each = min(max(share, min(25 * share, 1e-4 * tol), 1e-12), 1e-5)
     target = reference = Accuracy(None, True, each, may_sample=False)
     rough = Accuracy(
-        _ROUGH_ORDERS.get(directions, 3), True, None, 0.01, is_rough=True, pools=directions > 2
+        max(_ROUGH_ORDERS.get(directions, 3), 2 * len(sizes.directions)), True, None, 0.01, is_rough=True, pools=directions > 2
     )
-    quality, step_error = InformationQuality.CONTROLLED, tol
-    if not directions:
-        quality = InformationQuality.EXACT
-    elif directions > 1 and sizes.clusters[-1] >= _LEAST_POOLED * (8 if directions == 2 else 1):
-        # A bias adds up over the clusters, while a standard error falls only as their root.
-        each = (
-            _GRID_STEP_ERROR * min(math.sqrt(500 / sizes.weight), 1) * min(tol / GRID_TOLERANCE, 1)
-        )
-        target, step_error = replace(target, tol=each, pools=True), each * sizes.weight
-    return AccuracyPlan(
-        tol,
-        sizes.weight,
-        target,
-        quality,
-        rough,
-        directions in _ROUGH_ORDERS,
-        reference,
-        step_error,
-        directions > 2,
-    )
+    quality = InformationQuality.CONTROLLED if directions else InformationQuality.EXACT
+    plan = AccuracyPlan(tol, sizes.weight, target, quality, rough, directions in _ROUGH_ORDERS, reference, tol, directions > 2)
+    if directions < 2 or sizes.clusters[-1] < _LEAST_POOLED * (8 if directions == 2 else 1):
+        return plan
+    # A bias adds up over the clusters, while a standard error falls only as their root.
+    leeway = min(tol / GRID_TOLERANCE, 1) * (_NESTED_LEEWAY if len(sizes.directions) > 1 else 1)
+    each = max(_GRID_STEP_ERROR * leeway * min(math.sqrt(500 / sizes.weight), 1), 1e-12)
+    target = replace(target, tol=each, pools=True)
+    return replace(plan, target=target, step_error=each * sizes.weight, leeway=leeway)
