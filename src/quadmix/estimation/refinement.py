@@ -68,11 +68,11 @@ def with_value_within(
 
     The value needs a far finer rule than the derivatives do, but costs much less at each node.
     """
-    for passes in range(REFINEMENTS):
+    for passes in range(REFINEMENTS + 2 * plan.samples):
         finer = plan.tightened(point.accuracy, point.error / scale, allowed, for_steps=False)
         if finer is None:
             return point, passes
         point, error = objective.value_at(point, finer), point.error
-        if not point.error < 0.9 * error:
+        if not (point.error < 0.9 * error or plan.samples):  # A sample's error is itself noisy.
             break
     return point, passes + 1

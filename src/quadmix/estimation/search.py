@@ -118,7 +118,8 @@ class Search:
             if found.termination is not Termination.ILL_CONDITIONED:
                 break
             near = detour.has_left_rough
-        if not (is_carried and is_converged and (quadratic.curvatures > 0).all()):
+        is_abandoned = found.termination is Termination.ABANDONED
+        if not (is_abandoned or (is_carried and is_converged and (quadratic.curvatures > 0).all())):
             return self._by_stages(vector, near=True)
         if (cheap := self._evaluate(vector, None, settings.plan.cheapest, information=False)) is None:
             return self._by_stages(vector, near=True)

@@ -15,6 +15,7 @@ from ..likelihood.objective import Evaluation
 from .constraints import FixedParameters
 
 SHORT_MOVE = 0.02  # Over such a move of the linear predictors, the likelihood is a quadratic.
+_STEADY = 0.005  # A standard error changes by half the share that a curvature does.
 
 Evaluate = Callable[[Floats, Evaluation | None], Evaluation | None]
 """Such a function takes a vector and the best point so far. It gives None if it fails there."""
@@ -82,9 +83,19 @@ class QuadraticModel:
     def rises_from_saddle(self, radius: float, noise: float) -> bool:
         return bool(-0.5 * self.curvatures[:1].sum() * min(radius, 0.3) ** 2 > noise)
 
-    def is_steady(self, tolerance: float, stalls: int) -> bool:
+    def drift(self, before: "QuadraticModel") -> float:
+        """Return by what share the curvatures may still change, if they do as over the last step."""
+        if not before.decrement > 0:
+            return 0.0
+        overlaps = self.covariance_root.T @ before.axes
+        change = (overlaps * before.curvatures) @ overlaps.T - np.eye(len(overlaps))
+        return float(abs(change).max(initial=0) * np.sqrt(self.decrement / before.decrement))
+
+    def is_steady(self, tolerance: float, stalls: int, before: "QuadraticModel | None") -> bool:
         # Along a ridge, or on the way to infinity, the curvatures never settle.
-        return self.is_settled or self.decrement < 1e-4 * tolerance or stalls >= 3
+        if self.decrement < 1e-4 * tolerance or stalls >= 3:
+            return True
+        return self.is_settled and (before is None or self.drift(before) < _STEADY)
 
     def gain(self, step: Floats) -> float:
         return float(step @ (self.slopes - 0.5 * self.curvatures * step))
@@ -124,12 +135,12 @@ def trust_region_newton(
     `interrupt` sees every point, its quadratic model and the number of steps, and may stop it.
     """
     evaluations, stalls = 0, 0
-    quadratic = quadratic_at(point, fixed, basis)
+    quadratic, before = quadratic_at(point, fixed, basis), None
     while True:
         error = np.nan_to_num(point.error, posinf=0)
         noise = 1e-14 * abs(point.value) + 1e-3 * min(tolerance, 1e-4) + error
         arrived = quadratic.decrement < tolerance
-        arrived = arrived and (roughly or quadratic.is_steady(tolerance, stalls))
+        arrived = arrived and (roughly or quadratic.is_steady(tolerance, stalls, before))
         if arrived and not quadratic.rises_from_saddle(radius, noise):
             return OptimizeResult(point, quadratic, Termination.CONVERGED, evaluations)
         if termination := interrupt(point, quadratic, evaluations):
@@ -147,10 +158,10 @@ def trust_region_newton(
         if trial is None or not trial.value > point.value - (noise if expected < 10 * noise else 0):
             radius, stalls = length / 4, stalls + (expected < noise)
             continue
-        gain, before = trial.value - point.value, quadratic.decrement
+        gain, before = trial.value - point.value, quadratic
         if expected > 10 * noise and gain < 0.25 * expected:
             radius = length / 2
         elif length > 0.9 * radius:
             radius *= 2
         point, quadratic = trial, quadratic_at(trial, fixed, basis)
-        stalls = stalls + 1 if gain < noise and quadratic.decrement > 0.6 * before else 0
+        stalls = stalls + 1 if gain < noise and quadratic.decrement > 0.6 * before.decrement else 0

@@ -260,6 +260,7 @@ cdef bint begin_outer_rule(Nesting* own, Worker* worker, Rule* rule, double* con
             precision = larger(precision, precision_trace(&searches[n], batch.q))
     members.searches.state = FOUND
     begin_rule(rule, &worker.settings, members.searches, NULL, &steepest, members.rounding, 0)
+    rule.margin = 4.0  # The changes of the members can cancel, and their means are not compared.
     if worker.derivatives.information == NULL:
         return True
     # Without recentring, Louis's identity multiplies the rule's error by the precision.

@@ -2,7 +2,7 @@
 #
 # The change between two Gauss-Hermite rules is the error of the coarser. That of the finer is taken
 # to be smaller by the ratio of the last two changes, and the finer rule serves for the derivatives.
-# One estimate may be too small by chance, but hardly their sum.
+# One estimate may be too small by chance, but hardly their sum. benchmarks/fit_errors.py checks it.
 
 
 cdef inline int higher_order(int order, int multiple) noexcept nogil:
@@ -25,7 +25,7 @@ cdef void begin_extrapolation(
     Rule* rule, const Settings* settings, const AxisSlopes* slopes
 ) noexcept nogil:
     """Guess the orders that will be accepted, and start two steps below them."""
-    rule.stage, rule.steps_back, rule.order_multiple = GAUSS_HERMITE, 2, 4
+    rule.stage, rule.steps_back, rule.order_multiple, rule.margin = GAUSS_HERMITE, 2, 4, 1.5
     for k in range(settings.q):
         multiple = rule.order_multiple if k == 0 else 1
         slope = slopes.rows[k] * (1.3 if slopes.steep_edge else 1.0)
@@ -34,6 +34,13 @@ cdef void begin_extrapolation(
         rule.slopes[k] = slope
         rule.last_orders[k] = <int>ceil(larger(order, 5.0 if k else 6.0) / multiple - 0.25 * (k == 0)) * multiple
     set_extrapolated_orders(rule, rule.steps_back, settings.q)
+
+
+cdef inline int lowest_order(const Rule* rule, int q) noexcept nogil:
+    cdef int lowest = rule.orders[0]
+    for k in range(1, q):
+        lowest = min(lowest, rule.orders[k])
+    return lowest
 
 
 cdef double least_ratio(const Rule* rule, int q) noexcept nogil:
@@ -63,7 +70,9 @@ cdef bint refine_extrapolation(
         return False
     cdef double least = least_ratio(rule, q)
     cdef double ratio = smaller(larger(change / before, least), 1.0)
-    cdef double error = 1.5 * larger(change * ratio, before * least * least)
+    cdef double error = rule.margin * larger(change * ratio, before * least * least)
+    if lowest_order(rule, q) < 7:  # Such orders are too close together for their error to fall far.
+        error *= 2.5
     if error < rule.tolerance:
         return accept(rule, settings, value, error)
     for k in range(q):

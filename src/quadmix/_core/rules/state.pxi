@@ -58,6 +58,7 @@ cdef struct Rule:
     int steps_back  # An extrapolation is this many steps below the orders in `last_orders`.
     # It is -1 if the error is not extrapolated.
     double[MAX_EFFECTS] slopes  # An extrapolation keeps those of the rows.
+    double margin  # It multiplies its estimate of the error by this.
     uint64_t seed
     int first_block, blocks  # A sample has this many blocks, of which the first are already summed.
     double[MAX_SCRAMBLINGS] deviations  # These are the scramblings' relative ones from the value.

@@ -18,8 +18,8 @@ _LEAST_POOLED = 25  # With this many clusters, their errors can be judged by the
 _ROUGH_SAMPLES, _STEP_SAMPLES, _MOST_STEP_SAMPLES = 192, 768, 2**14
 _SAMPLE_RATE = 0.72  # The error of Sobol points falls about as this power of their number.
 # These errors in a typical cluster's value keep the estimates and standard errors to their promise.
-_GRID_STEP_ERROR, _SAMPLE_STEP_ERROR = 1e-3, 0.015
-_NESTED_LEEWAY = 0.15  # Nested derivatives are not recentred, and so need less error.
+_GRID_STEP_ERROR, _SAMPLE_STEP_ERROR = 2e-3, 0.015
+_NESTED_LEEWAY = 0.3  # Nested derivatives are not recentred, and so need less error.
 
 
 class InformationQuality(Enum):
@@ -112,7 +112,7 @@ class AccuracyPlan:
         if not self.target.pools:
             return min(self.step_error, 5e-6 * least_curvature)
         least = max(least_curvature, 0.05)
-        return min(self.step_error, self.leeway * min(3e-3 * least, 0.012 * math.sqrt(least)))
+        return min(self.step_error, self.leeway * min(5e-3 * least, 0.02 * math.sqrt(least)))
 
     def tightened(
         self, accuracy: Accuracy, error: float, allowed: float, *, for_steps: bool
@@ -124,8 +124,8 @@ class AccuracyPlan:
         if not allowed < error < math.inf:
             return None
         ratio, tol = allowed / error, accuracy.tol or 0
-        if accuracy.pools:  # A cluster's error is typically a third of its tolerance, or less.
-            tol = min(1.8 * allowed / self.weight, 0.7 * tol * ratio**0.5)
+        if accuracy.pools:  # A cluster's error is typically a third of its tolerance.
+            tol = min(min(1.8, 0.1 * self.weight**0.5) * allowed / self.weight, 0.5 * tol * ratio**0.5)
         else:
             tol *= min(max(0.1 * ratio, 1e-4), 1e-2)
         if accuracy.samples is None:
