@@ -22,8 +22,12 @@ DRAWS = {
     ("negative_binomial", "log"): lambda rng, eta: rng.poisson(rng.gamma(2, np.exp(eta) / 2)),
     ("gamma", "log"): lambda rng, eta: rng.gamma(3, np.exp(eta) / 3),
     ("ordinal", "logit"): lambda rng, eta: 1 + np.digitize(rng.logistic(eta), [-1, 0, 1.5]),
-    ("beta", "logit"): lambda rng, eta: rng.beta(9 * expit(eta), 9 * expit(-eta)).clip(1e-9, 1 - 1e-9),
-    ("zero_inflated_poisson", "log"): lambda rng, eta: rng.poisson(np.exp(eta)) * (rng.random(len(eta)) < 0.8),
+    ("beta", "logit"): lambda rng, eta: rng.beta(9 * expit(eta), 9 * expit(-eta)).clip(
+        1e-9, 1 - 1e-9
+    ),
+    ("zero_inflated_poisson", "log"): lambda rng, eta: (
+        rng.poisson(np.exp(eta)) * (rng.random(len(eta)) < 0.8)
+    ),
 }
 # Each shape has the effects of each level, the range of clusters, and the reference's tolerance.
 SHAPES = {
@@ -51,7 +55,12 @@ def design(rng, levels, clusters):
         eta = eta + (x[:, :effects] * (rng.normal(size=(count, effects)) * sds)[group]).sum(axis=1)
         terms.append(f"({' + '.join(['1', *data.columns[1:effects]])} | g{k})")
     formula = " + ".join(["y ~ x1", *terms])
-    return {"formula": formula, "data": data.assign(y=draw(rng, eta)), "family": family, "link": link}
+    return {
+        "formula": formula,
+        "data": data.assign(y=draw(rng, eta)),
+        "family": family,
+        "link": link,
+    }
 
 
 def errors(arguments, tol):
@@ -73,11 +82,22 @@ def errors(arguments, tol):
 if __name__ == "__main__":
     warnings.simplefilter("ignore", qm.ConvergenceWarning)
     designs = int(sys.argv[1]) if sys.argv[1:] else 40
-    print("| shape | fits | worst error | above `loglik_error` | worst estimate, in SEs | worst SE | not converged |")
+    print(
+        "| shape | fits | worst error | above `loglik_error` | worst estimate, in SEs | worst SE | not converged |"
+    )
     print("|---" * 7 + "|")
     for number, (name, (levels, clusters, tol)) in enumerate(SHAPES.items()):
-        drawn = (design(np.random.default_rng([number, k]), levels, clusters) for k in range(designs))
+        drawn = (
+            design(np.random.default_rng([number, k]), levels, clusters) for k in range(designs)
+        )
         found = np.array([each for arguments in drawn if (each := errors(arguments, tol))])
         (gap, _, moved, spread, _), counts = found.max(axis=0), found.sum(axis=0)
-        cells = len(found), f"{gap:.1g}", int(counts[1]), f"{moved:.2%}", f"{spread:.2%}", int(counts[4])
+        cells = (
+            len(found),
+            f"{gap:.1g}",
+            int(counts[1]),
+            f"{moved:.2%}",
+            f"{spread:.2%}",
+            int(counts[4]),
+        )
         print("|", " | ".join(map(str, (name, *cells))), "|", flush=True)

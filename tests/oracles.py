@@ -141,6 +141,20 @@ def brute_force(data):
     )
 
 
+def separable_cluster(rng, family, link, effects):
+    """Arguments of marginal_loglik for one cluster, and its log-likelihood.
+
+    Each row sees one of a set of independent directions, so the integral is a product of integrals
+    in one dimension. A random linear map of the effects hides that from the engine.
+    """
+    data = random_clusters(rng, family, link, effects, 1, most_rows=8)
+    data["z"] = np.clip(data["z"], 0, 2) * rng.uniform(0.3, 1, (len(data["y"]), 1))
+    exact = brute_force(data).sum()
+    root = np.linalg.qr(rng.normal(size=(effects, effects)))[0] * rng.uniform(0.5, 2, effects)
+    z = (data["z"] * np.eye(effects)[data["groups"]]) @ np.linalg.inv(root)
+    return data | {"z": z, "cov": root @ root.T, "groups": 0 * data["groups"]}, exact
+
+
 def dense_gauss_hermite(data, cluster, order, adaptive):
     """The textbook rule, from NumPy's nodes and a numerical mode and curvature."""
     conditional, _ = cluster_of(data, cluster)

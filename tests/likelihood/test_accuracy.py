@@ -129,7 +129,7 @@ def test_many_correlated_effects(effects):
     root, loading = rng.normal(size=(effects, effects)), rng.normal(size=effects)
     loading *= 0.6 / np.linalg.norm(loading @ root)
     data = random_clusters(rng, "poisson", "log", 1, 1, most_rows=6)
-    found = qm.marginal_loglik(**data | {"z": data["z"] * loading, "cov": root @ root.T})
+    found = qm.marginal_loglik(**data | {"z": data["z"] * loading, "cov": root @ root.T}, tol=1e-6)
     assert found.total == pytest.approx(brute_force(data | {"cov": [[0.36]]})[0], abs=1e-6)
 
 
@@ -199,7 +199,7 @@ def test_a_tolerance_below_rounding_is_marked():
 
 
 def test_the_node_limit_is_marked():
-    with pytest.warns(qm.QuadratureWarning, match="largest grid"):
+    with pytest.warns(qm.QuadratureWarning, match="most nodes"):
         found = qm.marginal_loglik([0] * 7, 0, np.eye(7), [0] * 7, 900 * np.eye(7))
     assert found.status.tolist() == ["node_limit"]
     assert abs(found.total - 7 * np.log(0.5)) < 10 * found.error[0]

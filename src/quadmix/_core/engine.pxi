@@ -79,8 +79,13 @@ include "glmm/recentring.pxi"
 include "glmm/adaptive_gradient.pxi"
 include "glmm/working_model.pxi"
 include "glmm/queries.pxi"
+include "glmm/worker.pxi"
+include "glmm/placement.pxi"
+include "glmm/cluster_moments.pxi"
 include "glmm/clusters.pxi"
 include "glmm/nested_centres.pxi"
+include "glmm/nested_sums.pxi"
+include "glmm/nested_moments.pxi"
 include "glmm/nested.pxi"
 
 # Layer: bindings

@@ -14,7 +14,6 @@ from .result import FitResult
 from .trust_region import SHORT_MOVE, Termination
 
 
-
 def result_at(problem: FitProblem, maximum: LocalMaximum, fixed: FixedParameters) -> FitResult:
     found, coordinates, options = maximum.found, maximum.coordinates, problem.options
     vector, loglik, quadratic = found.point.vector, found.point.value, found.quadratic

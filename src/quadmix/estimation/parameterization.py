@@ -89,7 +89,10 @@ class Parameterization:
         Return also how each direction of this basis moves along that one. Principal components of
         the effects are dropped if the move along that basis which removes them `is_negligible`.
         """
-        root, scaled = square.fixed.space.covariance.root(vector), square.objective.scaled_coefficients(vector)
+        root, scaled = (
+            square.fixed.space.covariance.root(vector),
+            square.objective.scaled_coefficients(vector),
+        )
         rotation = np.eye(scaled.shape[1])
         for term in self.fixed.space.spec.random_terms:
             if not (own := self.fixed.varying(term.effects)):
@@ -99,7 +102,9 @@ class Parameterization:
             dropped, change = 0, np.zeros_like(scaled)
             for each in components if not self.fixed.curved else ():
                 change[:, columns] += np.outer(scaled[:, columns] @ each, each)
-                if np.linalg.norm(change) > SHORT_MOVE or not is_negligible(square.apart_from_rotations(vector, change.ravel())):
+                if np.linalg.norm(change) > SHORT_MOVE or not is_negligible(
+                    square.apart_from_rotations(vector, change.ravel())
+                ):
                     break
                 dropped += 1
             triangle = np.zeros((len(own), len(own)))

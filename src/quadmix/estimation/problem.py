@@ -19,9 +19,9 @@ from .inflation import InflationLogit
 from .options import FitOptions
 from .parameterization import Parameterization
 from .progress import Progress
+from .refinement import with_value_within
 from .result import FitResult
 from .search import Counters, Search, SearchSettings
-from .refinement import with_value_within
 from .starts import outcome_start, starting_vector
 from .trust_region import OptimizeResult, Termination
 

@@ -10,7 +10,7 @@ from ..likelihood.objective import Evaluation, Objective
 from .trust_region import Evaluate
 
 REFINEMENTS = 3
-_SHORT_STEP = 0.05  # This is a squared length, in standard errors.
+_SHORT_STEP, _LONGEST_STEP = 0.05, 0.4  # These are squared lengths, in standard errors.
 
 
 @dataclass(eq=False)
@@ -38,18 +38,21 @@ class ShortSteps:
         information = _information(start)
         step = np.linalg.lstsq(self.basis, vector - start.vector, rcond=0)[0]
         curvatures, axes = np.linalg.eigh(information)
-        if not (curvatures > 0).all() or step @ information @ step > _SHORT_STEP * self.scale:
+        length = step @ information @ step / self.scale
+        if not (curvatures > 0).all() or length > _LONGEST_STEP:
             return None
         before = self.rough(start.vector, start)
         if before is None or (after := self.rough(vector, before)) is None:
             return None
         change, root = _information(after) - _information(before), axes / np.sqrt(curvatures)
-        if np.linalg.norm(root.T @ change @ root, 2) > self.slight:
+        # The error of the value grows as the change times the squared length.
+        if np.linalg.norm(root.T @ change @ root, 2) * max(length / _SHORT_STEP, 1) > self.slight:
             return None
+        gain = step @ (start.gradient - (information / 2 + change / 6) @ step)
         return replace(
             start,
             vector=vector,
-            value=start.value + step @ (start.gradient - (information / 2 + change / 6) @ step),
+            value=start.value + float(gain),
             gradient=start.gradient - (information + change / 2) @ step,
             information=information + change,
             warm_start=after.warm_start,

@@ -12,8 +12,8 @@ from .boundaries import Boundary, InfiniteLimit, NewtonStep, Pinned, zero_varian
 from .parameterization import MERE_ROTATION, Parameterization
 from .progress import Progress
 from .refinement import REFINEMENTS, ShortSteps, with_value_within
+from .square_root import carried_back
 from .trust_region import (
-    SHORT_MOVE,
     Evaluate,
     OptimizeResult,
     QuadraticModel,
@@ -92,46 +92,32 @@ class Search:
     def _through_square_root(self, vector: Floats, *, near: bool) -> OptimizeResult:
         """Search in a square root of the covariance, which has no narrow valley.
 
-        The automatic rule's error changes as the root rotates, and would swamp the slight curvature
-        along the triangle's valley. So the maximum is carried back, and not found again. An integer
-        order defines another function of each root, whose maximum is to be that of the triangle.
+        An integer order defines another function of each root, so its search ends in the triangle.
         """
         self.watches_valleys, self.last = False, None
-        is_carried = self.settings.plan.target.order is None
-        settings = self.settings if is_carried else replace(self.settings, needs_information=False)
+        is_automatic = self.settings.plan.target.order is None
+        settings = (
+            self.settings if is_automatic else replace(self.settings, needs_information=False)
+        )
         for remaining in range(_MOST_SQUARE_ROOTS - 1, -1, -1):
             square, start = self.coordinates.to_square(vector)
             detour = Search(square, settings, self.counters)
-            detour.watches_valleys = is_carried and remaining > 0
+            detour.watches_valleys = is_automatic and remaining > 0
             found = detour._by_stages(start, near=near)
-            quadratic, is_converged = found.quadratic, found.termination is Termination.CONVERGED
-            factor = np.sqrt(abs(quadratic.curvatures))[:, None] * quadratic.axes.T
-
-            def is_negligible(move: Floats) -> bool:
-                loss = np.square(factor @ move).sum()
-                return bool(is_converged and loss < 2 * settings.decrement_tol )
-
-            step = np.where(abs(quadratic.newton_step) < SHORT_MOVE, quadratic.newton_step, 0) * is_converged
-            if (end := detour._after(found, step)) is None:
-                end, step = found.point.vector, 0 * step
-            vector, moves = self.coordinates.from_square(square, end, is_negligible)
+            point = carried_back(found, square, self.coordinates, settings.decrement_tol)
+            vector, near = point.vector, detour.has_left_rough
             if found.termination is not Termination.ILL_CONDITIONED:
                 break
-            near = detour.has_left_rough
-        is_abandoned = found.termination is Termination.ABANDONED
-        if not (is_abandoned or (is_carried and is_converged and (quadratic.curvatures > 0).all())):
-            return self._by_stages(vector, near=True)
-        if (cheap := self._evaluate(vector, None, settings.plan.cheapest, information=False)) is None:
-            return self._by_stages(vector, near=True)
-        point = replace(
-            found.point,
-            vector=vector,
-            value=found.point.value + quadratic.gain(step),
-            gradient=np.zeros(moves.shape[1]),
-            information=(factor @ moves).T @ (factor @ moves),
-            warm_start=cheap.warm_start,
+        if found.termination is Termination.ABANDONED:
+            return self._moved_to(found, point)
+        is_proper = found.termination is Termination.CONVERGED and all(
+            found.quadratic.curvatures > 0
         )
-        return self._moved_to(found, point)
+        if is_automatic and is_proper:  # Only the modes are still needed, since they have rotated.
+            cheap = self._evaluate(vector, None, settings.plan.cheapest, information=False)
+            if cheap is not None:
+                return self._moved_to(found, replace(point, warm_start=cheap.warm_start))
+        return self._by_stages(vector, near=True)
 
     def approach(self, vector: Floats) -> Floats | None:
         """Return a vector within about a standard error of the maximum; None if that is futile."""
@@ -145,7 +131,7 @@ class Search:
         is_poor = plan.information is InformationQuality.POOR
         if plan.information is InformationQuality.EXACT:
             return self._optimise(target, vector)
-        if plan.rough_pays and (is_poor or not near):
+        if is_poor or not near:
             # From near by, this stage only gives the secant updates an information to start from.
             rough = self._with_information(plan.rough)
             rough_tol = (1 if plan.rough_is_far_cheaper else 30) * self.settings.scale
@@ -291,7 +277,7 @@ class Search:
         return found
 
     def _least_curvature(self, found: OptimizeResult) -> float:
-        """Axes that only rotate the covariance's root are left out, as no result depends on them."""
+        """Axes that only rotate the covariance's root are left out, as they change no result."""
         if not self.settings.needs_information:
             return np.inf
         curvatures = abs(found.quadratic.curvatures)

@@ -84,7 +84,7 @@ class QuadraticModel:
         return bool(-0.5 * self.curvatures[:1].sum() * min(radius, 0.3) ** 2 > noise)
 
     def drift(self, before: "QuadraticModel") -> float:
-        """Return by what share the curvatures may still change, if they do as over the last step."""
+        """Return by what share the curvatures may still change, to judge by the last step."""
         if not before.decrement > 0:
             return 0.0
         overlaps = self.covariance_root.T @ before.axes

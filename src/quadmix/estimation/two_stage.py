@@ -26,19 +26,21 @@ def two_stage_start(
         return start
     space, start = problem.space, problem.assign(start, held)
     markers, estimates = {"", *space.spec.with_random_terms}, space.estimates(start)
-    others = [k for k, each in enumerate(space.all) if each.block.outcome not in markers]
+    others = {
+        k: estimates[k] for k, own in enumerate(space.all) if own.block.outcome not in markers
+    }
     first = copy(problem)
-    first.objective, first.plan = stages[0], plan_accuracy(None, 1, problem.sizes._replace(directions=()))
+    first.objective = stages[0]
+    first.plan = plan_accuracy(None, 1, problem.sizes._replace(directions=()))
     with suppress(ImpossibleStart):  # The search proper then says so.
-        found = first.maximise(start, {k: estimates[k] for k in others} | dict(held), progress, near=True).found
+        found = first.maximise(start, others | dict(held), progress, near=True).found
         if found.termination is not Termination.CONVERGED:
             return start
-        search, vector = problem.search_from(found.point.vector, held, progress)
+        search, start = problem.search_from(found.point.vector, held, progress)
         fixed = copy(search.fixed)
         fixed.free = [k for k in fixed.free if k in others]
-        if not fixed.curved:
-            second = Parameterization.at(vector, stages[1], fixed)
+        if fixed.free and not fixed.curved:
             settings = replace(search.settings, watches_boundaries=False)
-            vector = Search(second, settings, search.counters).approach(vector)
-        return start if vector is None else vector
+            second = Search(Parameterization.at(start, stages[1], fixed), settings, search.counters)
+            start = start if (vector := second.approach(start)) is None else vector
     return start

@@ -145,7 +145,9 @@ class _GroupingSums:
                 found[k] = level._along(alone[k], level.sums[k])
         whole = level.integrated([k] if None in alone else [])
         return [
-            whole._along(direction, np.tensordot(direction, whole.sums, 1)) if k is None else found[k]
+            whole._along(direction, np.tensordot(direction, whole.sums, 1))
+            if k is None
+            else found[k]
             for direction, k in paths
         ]
 

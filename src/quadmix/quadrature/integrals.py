@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -48,21 +48,19 @@ class Integrals:
     @classmethod
     def exact(cls, values: Floats, roundings: Floats, options: QuadratureOptions) -> "Integrals":
         """Return values from a closed form, marked as a rule with these options would mark them."""
-        statuses = np.full(len(values), _FIXED_ORDER, dtype=np.int8)
+        statuses = np.where(roundings > (options.tol or 0), Status.ROUNDING, _CONVERGED).astype(
+            "i1"
+        )
         if options.order is not None:
-            return cls(values, np.full(len(values), np.nan), statuses)
-        statuses[:] = np.where(roundings > (options.tol or 0), Status.ROUNDING, _CONVERGED)
-        return cls(values, roundings, statuses)
+            statuses[:], roundings = _FIXED_ORDER, np.full(len(values), np.nan)
+        return cls(values, roundings, statuses, sampled=np.zeros(len(values), dtype=bool))
 
-    def plus(self, pieces: "Sequence[tuple[Integers, Integrals]]") -> "Integrals":
-        """Add, in place, the log integrals of another factor, in pieces with their indices."""
-        self.sampled = np.zeros(len(self.values), dtype=bool)
-        for indices, each in pieces:
-            self.sampled[indices] = each.sampled
-            self.values[indices] += each.values
-            self.errors[indices] += each.errors
-            self.statuses[indices] = np.maximum(self.statuses[indices], each.statuses)
-        return self
+    def add(self, indices: Integers, other: "Integrals") -> None:
+        """Add the log integrals of another factor to some of these."""
+        self.values[indices] += other.values
+        self.errors[indices] += other.errors
+        self.statuses[indices] = np.maximum(self.statuses[indices], other.statuses)
+        self.sampled[indices] = other.sampled
 
     @property
     def converged(self) -> Booleans:

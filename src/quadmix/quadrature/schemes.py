@@ -137,7 +137,7 @@ def normal_scheme(
         rough=options.is_rough,
     )
     if order is not None:
-        _check_grid(order, effects)
+        check_grid(order, effects)
         method = engine.Method.ADAPTIVE if options.adaptive else engine.Method.NONADAPTIVE
         return scheme(method, rules=[_hermite_axis(order)])
     if is_quadratic:
@@ -173,7 +173,7 @@ def _scramblings_and_blocks(options: QuadratureOptions) -> tuple[int, int]:
     return max(-(-options.samples // (blocks * BLOCK_NODES)), fewest), blocks
 
 
-def _check_grid(order: int, effects: int) -> None:
+def check_grid(order: int, effects: int) -> None:
     if order**effects > MAX_GRID_NODES:
         raise ValueError(
             f"order {order} with {effects} effects gives {float(order) ** effects:.3g} nodes, past "

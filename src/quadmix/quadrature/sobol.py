@@ -14,7 +14,7 @@ MOST_BLOCKS = 2**engine.BLOCK_BITS
 
 @cache
 def sobol_table(dimensions: int) -> NDArray[np.uint32]:
-    """Give each dimension's first block of points and its later direction numbers, bits reversed."""
+    """Give each dimension's first points and its later direction numbers, with reversed bits."""
     from scipy.stats import qmc  # It takes long to import, and few models need it.
 
     sequence = qmc.Sobol(dimensions, scramble=False)

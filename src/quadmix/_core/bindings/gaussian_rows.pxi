@@ -150,8 +150,10 @@ def turn_roots(const double[:, :, ::1] slopes, double[:, :, ::1] roots, int64_t[
     cdef double* table = scratch.data
     with nogil:
         for c in range(slopes.shape[0]):
-            for i in range(rows + q):
-                copy(table + i * stride, &slopes[c, i, 0] if i < rows else &roots[c, i - rows, 0], q)
+            for i in range(rows):
+                copy(table + i * stride, &slopes[c, i, 0], q)
+            for i in range(q):
+                copy(table + (rows + i) * stride, &roots[c, i, 0], q)
             ranks[c] = turn_to_slopes(table, rows, q, stride)
             for i in range(q):
                 copy(&roots[c, i, 0], table + (rows + i) * stride, q)

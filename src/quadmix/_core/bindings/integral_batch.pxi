@@ -145,7 +145,8 @@ cdef class IntegralBatch:
             slopes.queries[k] = slope * sqrt(variance)
             size = fabs(search.mode[k]) + self.centre_size
             rounding += 0.5 * EPSILON * size / search.scale[k * q + k]
-        begin_rule(&integral.rule, self.settings, search, check, &slopes, rounding, self.seed(integral))
+        seed = self.seed(integral)
+        begin_rule(&integral.rule, self.settings, search, check, &slopes, rounding, seed)
 
     cdef Detail build_grid(self, const Integral* integral, Grid* grid) noexcept nogil:
         search = integral.second if integral.phase == FIND_SECOND_MODE else integral.search
@@ -214,7 +215,8 @@ cdef class IntegralBatch:
                 self.begin_integration(integral)
         elif integral.phase == PILOT:
             integral.pilots += 1
-            if not follow_pilot(integral.search, grid, &self.sums) or integral.pilots == PILOT_ROUNDS:
+            moved = follow_pilot(integral.search, grid, &self.sums)
+            if not moved or integral.pilots == PILOT_ROUNDS:
                 self.begin_integration(integral)
         elif integral.phase == LIST_FINAL_GRID:
             integral.phase = FINISHED

@@ -38,7 +38,9 @@ cdef inline vec whiten(vec* slopes, vec* table, int rows, int q, int columns) no
     return log_root
 
 
-cdef inline vec column_product(const vec* table, int rows, int columns, int a, int b) noexcept nogil:
+cdef inline vec column_product(
+    const vec* table, int rows, int columns, int a, int b
+) noexcept nogil:
     cdef vec total = splat(0.0)
     for k in range(rows):
         total += table[k * columns + a] * table[k * columns + b]

@@ -51,7 +51,7 @@ cdef inline bint is_zero(const double* values, Py_ssize_t count) noexcept nogil:
 cdef void load_active_columns(ActiveColumns* own, Batch* batch, Derivatives* out) noexcept nogil:
     """Load the batch's rows, in a model without the columns that are zero in all of them."""
     cdef const Coefficient* wanted = out.wanted
-    cdef int t = 0, columns = 0, axes = batch.q + 1, kept
+    cdef int t = 0, all_wanted = out.count, columns = 0, axes = batch.q + 1, kept
     cdef Py_ssize_t origin, count
     own.model, own.coefficients, own.derivatives = batch.model, batch.coefficients, out[0]
     out.wanted, out.count = own.wanted, 0
@@ -61,10 +61,11 @@ cdef void load_active_columns(ActiveColumns* own, Batch* batch, Derivatives* out
         block[0], origin = whole[0], whole.row_offsets[batch.first]
         block.first_column, count = columns, whole.row_offsets[batch.first + batch.count] - origin
         for predictor in range(PREDICTORS):
-            for column in range(whole.column_offsets[predictor], whole.column_offsets[predictor + 1]):
+            edges = &whole.column_offsets[predictor]
+            for column in range(edges[0], edges[1]):
                 source = whole.design + column * whole.stride + origin
                 active = not is_zero(source, count)
-                while t < own.derivatives.count and wanted[t].block == b and wanted[t].column == column:
+                while t < all_wanted and wanted[t].block == b and wanted[t].column == column:
                     own.wanted[out.count] = Coefficient(b, kept, predictor, wanted[t].effect)
                     own.indices[out.count] = t
                     out.count, t = out.count + active, t + 1

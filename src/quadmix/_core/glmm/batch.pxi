@@ -146,11 +146,14 @@ cdef void prepare_batch_rows(const Batch* batch, Rows* rows) noexcept nogil:
 cdef void load_batch(Batch* batch) noexcept nogil:
     for b in range(batch.model.loaded_count):
         rows, block = &batch.rows[b], &batch.model.blocks[b]
-        rows.design, rows.design_stride = block.design + block.row_offsets[batch.first], block.stride
+        rows.design = block.design + block.row_offsets[batch.first]
+        rows.design_stride = block.stride
         prepare_batch_rows(batch, rows)
 
 
-cdef void choose_batch(Batch* batch, Py_ssize_t first, Py_ssize_t end, int most_rows) noexcept nogil:
+cdef void choose_batch(
+    Batch* batch, Py_ssize_t first, Py_ssize_t end, int most_rows
+) noexcept nogil:
     """Take the cluster `first`, and as many of those before `end` as there is room for."""
     batch.first, batch.count = first, min(end - first, <Py_ssize_t>BATCH_CLUSTERS)
     for b in range(batch.model.loaded_count):

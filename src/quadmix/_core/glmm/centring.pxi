@@ -55,7 +55,9 @@ cdef void average_batch(Batch* batch, const ModeSearch* searches) noexcept nogil
         average_rows(&batch.rows[b])
 
 
-cdef void move_to_moments(Batch* batch, ModeSearch* searches, const ShapeCheck* checks) noexcept nogil:
+cdef void move_to_moments(
+    Batch* batch, ModeSearch* searches, const ShapeCheck* checks
+) noexcept nogil:
     """Move each regular cluster's centre and scale. `checks` is NULL if all are log-concave."""
     cdef Quadratic quadratic
     cdef int q = batch.q
@@ -67,7 +69,7 @@ cdef void move_to_moments(Batch* batch, ModeSearch* searches, const ShapeCheck* 
             select_cluster(batch, batch.first + n)
             approximate_any(batch, search.mode, &quadratic)
             decrement = solve(quadratic.scale, quadratic.gradient, search.step, q)
-            regular = search.state == FOUND and (checks == NULL or checks[n].shape == NEARLY_CONCAVE)
-            for k in range(q if regular and decrement < q else 0):
+            regular = checks == NULL or checks[n].shape == NEARLY_CONCAVE
+            for k in range(q if regular and search.state == FOUND and decrement < q else 0):
                 search.mode[k] += search.step[k]
                 copy(search.scale + k * (q + 1), quadratic.scale + k * (q + 1), q - k)

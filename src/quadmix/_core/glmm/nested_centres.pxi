@@ -34,7 +34,9 @@ cdef bint load_members(const Members* members, Batch* batch, Py_ssize_t first) n
     return not must_stop(&batch.interrupts, batch.count * TILE_NODES)
 
 
-cdef void eliminate_member(Members* members, ModeSearch* search, const Quadratic* own) noexcept nogil:
+cdef void eliminate_member(
+    Members* members, ModeSearch* search, const Quadratic* own
+) noexcept nogil:
     """Add what a member says of v, and keep in its search what is needed to follow a step in v.
 
     That is the step in u at the present v, in `trial`, and the slopes of u on v, in `scale`.
@@ -119,7 +121,8 @@ cdef void set_joint_step(Members* members) noexcept nogil:
             multiply_transposed(members.precision, slopes, search.scale + k * q + inner, outer)
         for k in range(outer):
             search.step[inner + k] = step[k]
-            copy(search.scale + (inner + k) * (q + 1), members.precision + k * (outer + 1), outer - k)
+            diagonal = members.precision + k * (outer + 1)
+            copy(search.scale + (inner + k) * (q + 1), diagonal, outer - k)
 
 
 cdef bint find_joint_mode(Members* members, Batch* batch) noexcept nogil:

@@ -128,11 +128,13 @@ cdef inline void set_cross_derivatives(
                     means = rows.moments[pair_index(0, wanted.predictor)]
                     product += load(design_column(rows, wanted.column) + i) * load(means + at)
                 add_times_slopes(totals, rows, i, product, q)
+        of_prior = -0.5 * own.monomial_means[monomial]
         for k in range(q):
-            cross[effect * q + k] = lane_sum(totals[k]) - 0.5 * shifts[k] * own.monomial_means[monomial]
+            cross[effect * q + k] = lane_sum(totals[k]) + shifts[k] * of_prior
         if wanted.effect:  # The mean of g_u u' is -I, which gives that of the original column sum.
             gained = 0.5 * shifts[effect - 1] if effect else 0.0
-            cross[effect * q + wanted.effect - 1] += own.column_moments[column * (q + 1) + effect] + gained
+            gained += own.column_moments[column * (q + 1) + effect]
+            cross[effect * q + wanted.effect - 1] += gained
 
 
 cdef inline void end_recentring(
@@ -155,7 +157,6 @@ cdef inline void end_recentring(
         for other in range(t + 1):
             earlier = &out.wanted[other]
             gain = inner_product(shifts, own.cross + other * size + wanted.effect * q, q)
-            gain += inner_product(
-                own.shifts + column_of(batch, earlier) * q, own.cross + t * size + earlier.effect * q, q
-            )
+            its_shifts = own.shifts + column_of(batch, earlier) * q
+            gain += inner_product(its_shifts, own.cross + t * size + earlier.effect * q, q)
             out.information[other * count + t] -= weight * gain

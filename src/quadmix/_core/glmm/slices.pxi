@@ -88,12 +88,16 @@ cdef inline vec across_change(
     return change
 
 
-cdef inline void fill_across(SliceEta* out, const Task* task, const Grid* grid, int q) noexcept nogil:
+cdef inline void fill_across(
+    SliceEta* out, const Task* task, const Grid* grid, int q
+) noexcept nogil:
     """With three axes or more, lines a `period` apart differ alike, and share an exponential."""
     cdef const Tile* tile = task.tile
     cdef bint has_exp = task.rows.has_exp
-    cdef int period = min(grid.axes[1].count, tile.lines) if q > 2 and tile.lines > 1 else tile.lines
+    cdef int period = tile.lines
     cdef vec central, eta, change, ratio
+    if q > 2 and tile.lines > 1:
+        period = min(grid.axes[1].count, tile.lines)
     for i from 0 <= i < task.end - task.begin by LANES:
         central = load(task.rows.fixed_eta + task.begin + i)
         central += across_change(task, i, grid.centre, NULL, q)

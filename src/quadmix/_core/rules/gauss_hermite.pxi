@@ -13,18 +13,23 @@ cdef inline double least_order(const AxisSlopes* slopes, int k) noexcept nogil:
     return larger(16.0 / 1.5 * steepest * steepest, 3.0 + 14.0 * slopes.queries[k])
 
 
+cdef bint orders_fit(const int* orders, int q) noexcept nogil:
+    """Past about 45 nodes an axis the trapezoid rule is the cheaper, where it fits at all."""
+    cdef double nodes = 1.0
+    for k in range(q):
+        nodes *= orders[k] if orders[k] <= MAX_AUTOMATIC_ORDER else INFINITY
+    return nodes <= smaller(MAX_GRID_NODES, power(45.0, q))
+
+
 cdef bint next_orders(const Rule* rule, int* orders, int q) noexcept nogil:
     """Set the orders that follow the rule's, and return whether their grid is small enough.
 
-    They are half as high again, since closer orders agree by chance too often. Past about 45 nodes
-    an axis the trapezoid rule is the cheaper, where it fits at all.
+    They are half as high again, since closer orders agree by chance too often.
     """
-    cdef double nodes = 1.0
     for k in range(q):
         order, multiple = rule.orders[k], rule.order_multiple if k == 0 else 1
         orders[k] = (order + (order + 1) // 2 + multiple - 1) // multiple * multiple
-        nodes *= orders[k] if orders[k] <= MAX_AUTOMATIC_ORDER else INFINITY
-    return nodes <= smaller(MAX_GRID_NODES, power(45.0, q))
+    return orders_fit(orders, q)
 
 
 cdef void lower_orders(Rule* rule, const AxisSlopes* slopes, int q) noexcept nogil:

@@ -79,7 +79,9 @@ cdef double record_estimates(Rule* rule, int count, const GridSums* sums) noexce
     return 3.0 * sqrt(variance / count)
 
 
-cdef bint refine_sampling(Rule* rule, const Settings* settings, const GridSums* sums) noexcept nogil:
+cdef bint refine_sampling(
+    Rule* rule, const Settings* settings, const GridSums* sums
+) noexcept nogil:
     """Accept the points so far and return True, or ask for as many again."""
     cdef double error = record_estimates(rule, settings.sobol.scramblings, sums)
     cdef double before = rule.last_change

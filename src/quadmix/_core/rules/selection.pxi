@@ -36,9 +36,10 @@ cdef void begin_rule(
     if rule.shape >= MULTIMODAL:
         rule.status = SEVERAL_PEAKS
     cdef bint regular = rule.shape == NEARLY_CONCAVE and search.state == FOUND
-    if regular and settings.extrapolates and slopes.known:
-        begin_extrapolation(rule, settings, slopes)
-    elif not (regular and begin_gauss_hermite(rule, settings, slopes)):
+    cdef bint extrapolates = regular and settings.extrapolates and slopes.known
+    if extrapolates and begin_extrapolation(rule, settings, slopes):
+        return
+    if not (regular and begin_gauss_hermite(rule, settings, slopes)):
         begin_trapezoid(rule, SINH_TRAPEZOID, settings.q)
 
 
@@ -50,7 +51,8 @@ cdef Detail rule_grid(
         set_listed_grid(grid, search.mode, settings.rules[0], settings.list_stride, settings.q)
         return TOTAL
     if rule.stage == SOBOL:
-        sobol = SobolPoints(settings.sobol.table, rule.seed, settings.sobol.scramblings, rule.first_block)
+        sobol = settings.sobol
+        sobol.seed, sobol.first_block = rule.seed, rule.first_block
         set_sampled_grid(grid, search, sobol, rule.blocks - rule.first_block, settings.q)
         return TOTAL
     for k in range(settings.q):

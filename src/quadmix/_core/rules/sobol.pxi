@@ -45,8 +45,8 @@ cdef void draw_block(
 ) noexcept nogil:
     """Write a block of points into the rows of x, and the logs of their weights.
 
-    With y uniform on (-1, 1) and w = -log(1 - y^2), a coordinate is the root of w (a + b w) with the
-    sign of y. That is nearly normal, but its tails are exponential, so no weight can be huge.
+    With y uniform on (-1, 1) and w = -log(1 - y^2), a point is the root of w (a + b w), with
+    the sign of y. That is nearly normal, but its tails are exponential, so no weight can be huge.
     With a = pi / 2 it would be standard normal near 0, and it is 8% wider than that.
     """
     cdef Py_ssize_t block = points.first_block + index // points.scramblings

@@ -6,17 +6,24 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ..._limits import MAX_GRID_NODES, MAX_PASS_WORK
-from ...quadrature.schemes import MOST_SAMPLES, QuadratureOptions, check_options, prefers_samples
+from ...quadrature.schemes import (
+    MOST_SAMPLES,
+    QuadratureOptions,
+    check_grid,
+    check_options,
+    prefers_samples,
+)
 
 Accuracy = QuadratureOptions
 
 GRID_TOLERANCE, SAMPLE_TOLERANCE = 1e-3, 0.05  # These are the defaults for a fit.
-# This is the order of the rough rule, by the number of directions. With more, it is of no use.
-_ROUGH_ORDERS = {1: 7, 2: 4, 3: 4, 4: 3, 5: 3, 6: 3}
+# This is the order of the rough rule, by the number of directions; with more it is 3.
+_ROUGH_ORDERS, _NESTED_ROUGH_ORDER = {1: 7, 2: 4, 3: 4}, 4
 _LEAST_LOUIS_ORDER = 5
 _LEAST_POOLED = 25  # With this many clusters, their errors can be judged by their total alone.
 _ROUGH_SAMPLES, _STEP_SAMPLES, _MOST_STEP_SAMPLES = 192, 768, 2**14
-_SAMPLE_RATE = 0.72  # The error of Sobol points falls about as this power of their number.
+# The error of Sobol points falls about as this power of their number: by a factor of 4, and beyond.
+_FIRST_RATE, _LATER_RATE = 0.78, 0.95
 # These errors in a typical cluster's value keep the estimates and standard errors to their promise.
 _GRID_STEP_ERROR, _SAMPLE_STEP_ERROR = 2e-3, 0.015
 _NESTED_LEEWAY = 0.3  # Nested derivatives are not recentred, and so need less error.
@@ -60,8 +67,8 @@ class AccuracyPlan:
         The error allowed in the maximum, and the total weight of the clusters.
     target, information
         The accuracy at which the steps end, and the quality of the information there.
-    rough, rough_pays, rough_is_far_cheaper
-        A cheap one for the first steps, whether it saves any time, and whether it saves most.
+    rough, rough_is_far_cheaper
+        A cheap one for the first steps, and whether two of its passes cost less than one of those.
     reference
         One against which the error of an integer order can be measured.
     step_error, leeway
@@ -76,7 +83,6 @@ class AccuracyPlan:
     target: Accuracy
     information: InformationQuality
     rough: Accuracy
-    rough_pays: bool
     reference: Accuracy
     step_error: float
     rough_is_far_cheaper: bool
@@ -105,7 +111,7 @@ class AccuracyPlan:
         """Return the error that keeps the promise even for the least certain estimate.
 
         A standard error suffers in proportion to the error over the curvature, and an estimate to
-        the error over its root. The constants are twice as strict as benchmarks/fit_errors.py needs.
+        the error over its root. benchmarks/fit_errors.py checks the constants.
         """
         if self.samples:
             return min(self.step_error, 0.1 * math.sqrt(max(least_curvature, 4)))
@@ -124,8 +130,10 @@ class AccuracyPlan:
         if not allowed < error < math.inf:
             return None
         ratio, tol = allowed / error, accuracy.tol or 0
-        if accuracy.pools:  # A cluster's error is typically a third of its tolerance.
-            tol = min(min(1.8, 0.1 * self.weight**0.5) * allowed / self.weight, 0.5 * tol * ratio**0.5)
+        if accuracy.pools:
+            # A cluster's error is typically a third of its tolerance, but few may all be near it.
+            shares = min(1.8, 0.1 * self.weight**0.5)
+            tol = min(shares * allowed / self.weight, 0.5 * tol * ratio**0.5)
         else:
             tol *= min(max(0.1 * ratio, 1e-4), 1e-2)
         if accuracy.samples is None:
@@ -133,83 +141,86 @@ class AccuracyPlan:
         most = _MOST_STEP_SAMPLES if for_steps else MOST_SAMPLES
         if accuracy.samples >= most or (accuracy.samples > most * ratio and not for_steps):
             return None  # The error falls no faster than the number of points grows.
-        samples = min(accuracy.samples / min(0.9 * ratio, 0.75) ** (1 / _SAMPLE_RATE), most)
+        fall = max(1.1 / ratio, 1.3)
+        growth = min(fall, 4) ** (1 / _FIRST_RATE) * max(fall / 4, 1) ** (1 / _LATER_RATE)
+        samples = min(accuracy.samples * growth, most)
         return replace(accuracy, tol=0.2 * tol, samples=math.ceil(samples))
 
 
 def plan_accuracy(order: int | None, tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:
     """`order` and `tol` are the user's, or None."""
-    each = (tol or SAMPLE_TOLERANCE) / math.sqrt(sizes.weight)
+    each = math.inf if tol is None else tol * math.sqrt(sizes.clusters[0]) / sizes.weight
     samples = any(prefers_samples(count, each) for count in sizes.directions)
     plan = _plan_samples(tol, sizes) if samples else _plan_grids(tol, sizes)
     if order is None or not sizes.directions:
-        nodes = math.prod(4096 if samples and d > 4 else 8**d for d in sizes.directions)
-        _require_feasible(nodes, sizes, "use fewer random effects, or a sample of the clusters")
+        counts = (4096 if samples and prefers_samples(d, 1) else 8**d for d in sizes.directions)
+        _require_feasible(math.prod(counts), sizes, "use fewer random effects, or a larger tol")
         return plan
+    if len(sizes.directions) == 1:
+        check_grid(order, sizes.effects)
     _require_feasible(order**sizes.effects, sizes, "use order='auto', or a lower order")
     target, quality = Accuracy(order, True, None), InformationQuality.POOR
     if order >= _LEAST_LOUIS_ORDER:
         quality = InformationQuality.DOUBTFUL
-    finer = replace(target, order=order + 2)
-    return replace(
-        plan,
-        tol=tol or GRID_TOLERANCE,
-        target=target,
-        information=quality,
-        finer=finer if (order + 2) ** sizes.effects <= MAX_GRID_NODES else None,
-    )
+    fits = (order + 2) ** sizes.effects <= MAX_GRID_NODES
+    finer = replace(target, order=order + 2) if fits else None
+    return replace(plan, tol=tol or GRID_TOLERANCE, target=target, information=quality, finer=finer)
 
 
 def _require_feasible(nodes: int, sizes: IntegralSizes, remedy: str) -> None:
-    if nodes <= MAX_GRID_NODES and nodes * sizes.rows > MAX_PASS_WORK:
+    if nodes * sizes.rows > MAX_PASS_WORK:
         raise ValueError(
             f"every step of this fit would evaluate {sizes.rows:,} rows at about {nodes:,} nodes "
-            f"each, past the limit of {MAX_PASS_WORK:.0e} in all, so it would take days; {remedy}"
+            f"each, past the limit of {MAX_PASS_WORK:.0e} in all, and it would take many hours; "
+            f"{remedy}"
         )
 
 
 def _plan_samples(tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:
-    """The errors of independent scramblings add in squares. Clusters of low rank still get grids."""
+    """The errors of the clusters add in squares. Those that see few directions still get grids."""
     tol, pools = tol or SAMPLE_TOLERANCE, sizes.clusters[0] >= _LEAST_POOLED
     each = _SAMPLE_STEP_ERROR * min(math.sqrt(tol / SAMPLE_TOLERANCE), 1)
-    step_error, on_grids = each * math.sqrt(sizes.weight), min(0.2 * tol / sizes.weight, 1e-4)
+    on_grids = min(0.2 * tol / sizes.weight, 1e-4)
     target = Accuracy(None, True, on_grids, samples=_STEP_SAMPLES, pools=pools)
-    rough = replace(target, tol=1e-3, samples=_ROUGH_SAMPLES, pools=True, is_rough=True)
-    reference = check_options("auto", True, None)
     return AccuracyPlan(
-        tol,
-        sizes.weight,
-        target,
-        InformationQuality.CONTROLLED,
-        rough,
-        True,
-        reference,
-        step_error,
-        True,
+        tol=tol,
+        weight=sizes.weight,
+        target=target,
+        information=InformationQuality.CONTROLLED,
+        rough=replace(target, tol=1e-3, samples=_ROUGH_SAMPLES, pools=True, is_rough=True),
+        rough_is_far_cheaper=True,
+        reference=check_options("auto", True, None),
+        step_error=each * sizes.weight / math.sqrt(sizes.clusters[0]),
     )
 
 
 def _plan_grids(tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:
-    """Give each cluster a share of the tolerance.
+    """Give each cluster a share of the tolerance, or where that costs much, pool their errors.
 
     A cluster's error estimate is under a quarter of its tolerance, so twice an equal share adds up
     to half of the fit's. The typical estimate is far smaller, so very many clusters get more, lest
     each cost more as they grow in number; the search checks the total. The upper bound is for the
     standard errors, and the lower is near rounding.
     """
-    tol, directions = tol or GRID_TOLERANCE, sum(sizes.directions)
+    tol, directions, levels = tol or GRID_TOLERANCE, sum(sizes.directions), len(sizes.directions)
     share = 2 * tol / sizes.weight
     each = min(max(share, min(25 * share, 1e-4 * tol), 1e-12), 1e-5)
-    target = reference = Accuracy(None, True, each, may_sample=False)
-    rough = Accuracy(
-        max(_ROUGH_ORDERS.get(directions, 3), 2 * len(sizes.directions)), True, None, 0.01, is_rough=True, pools=directions > 2
+    strict = Accuracy(None, True, each, may_sample=False)
+    rough_order = _NESTED_ROUGH_ORDER if levels > 1 else _ROUGH_ORDERS.get(directions, 3)
+    plan = AccuracyPlan(
+        tol=tol,
+        weight=sizes.weight,
+        target=strict,
+        information=InformationQuality.CONTROLLED if directions else InformationQuality.EXACT,
+        rough=Accuracy(rough_order, True, None, 0.01, is_rough=True, pools=directions > 2),
+        rough_is_far_cheaper=directions > 2,
+        reference=strict,
+        step_error=tol,
     )
-    quality = InformationQuality.CONTROLLED if directions else InformationQuality.EXACT
-    plan = AccuracyPlan(tol, sizes.weight, target, quality, rough, directions in _ROUGH_ORDERS, reference, tol, directions > 2)
     if directions < 2 or sizes.clusters[-1] < _LEAST_POOLED * (8 if directions == 2 else 1):
         return plan
     # A bias adds up over the clusters, while a standard error falls only as their root.
-    leeway = min(tol / GRID_TOLERANCE, 1) * (_NESTED_LEEWAY if len(sizes.directions) > 1 else 1)
+    leeway = min(tol / GRID_TOLERANCE, 1) * (_NESTED_LEEWAY if levels > 1 else 1)
     each = max(_GRID_STEP_ERROR * leeway * min(math.sqrt(500 / sizes.weight), 1), 1e-12)
-    target = replace(target, tol=each, pools=True)
-    return replace(plan, target=target, step_error=each * sizes.weight, leeway=leeway)
+    pooled = replace(strict, tol=each, pools=True)
+    return replace(plan, target=pooled, step_error=each * sizes.weight, leeway=leeway)

@@ -89,7 +89,7 @@ class Backend(ABC):
 
     def total_errors(self, integrals: Integrals) -> tuple[float, float]:
         """Return the total error of the grids, which are biased, and of the independent samples."""
-        if integrals.sampled is False:
+        if not np.count_nonzero(integrals.sampled):
             return self.total(integrals.errors), 0.0
         squares = np.where(integrals.sampled, integrals.errors**2, 0)
         squares *= 1 if self.weights is None else self.weights

@@ -89,8 +89,10 @@ class NestedBackend(LocalBackend):
         if found.scores is not None:
             found.scores[left] = rest.scores
         with np.errstate(all="ignore"):  # Far from the data these overflow; callers test the value.
-            matrix = None if found.information is None else found.information + rest.information
-            return found._replace(gradient=found.gradient + rest.gradient, information=matrix)
+            found.gradient[:] += rest.gradient
+            if found.information is not None and rest.information is not None:
+                found.information[:] += rest.information
+        return found
 
     def _on_shared_grids(
         self, request: BackendRequest, outer: int, start: Any
@@ -114,7 +116,9 @@ class NestedBackend(LocalBackend):
     ) -> CoefficientDerivatives:
         if (accuracy := request.accuracy).pools and accuracy.tol and not accuracy.samples:
             # These clusters are the irregular ones, whose errors are not to be extrapolated.
-            request = request._replace(accuracy=replace(accuracy, pools=False, tol=min(accuracy.tol, 1e-5)))
+            request = request._replace(
+                accuracy=replace(accuracy, pools=False, tol=min(accuracy.tol, 1e-5))
+            )
         integral = self._outer(request, outer, chosen)
         if not len(request.wanted):
             return CoefficientDerivatives.zero(request, integral.integrate().results)
@@ -220,8 +224,13 @@ class NestedBackend(LocalBackend):
             v = outer.integrate().modes
             u = outer.inner_posterior(v, np.arange(self.clusters))[0].posterior[0]
             modes = np.hstack([u, v.repeat(np.diff(self.offsets), axis=0)])
-        scheme, chunks = normal_scheme(MODES_ONLY, effects), data.chunks_for(len(request.coefficients))
-        run = EnginePass(data, scheme, request.coefficients[None, :, order], chunks, data.clusters, modes)
+        scheme, chunks = (
+            normal_scheme(MODES_ONLY, effects),
+            data.chunks_for(len(request.coefficients)),
+        )
+        run = EnginePass(
+            data, scheme, request.coefficients[None, :, order], chunks, data.clusters, modes
+        )
         run.weights = self._inner_weights
         found = run.working_model(columns, request.workers)
         return found._replace(modes=modes[:, np.argsort(order[1:])])

@@ -218,8 +218,8 @@ class EnginePass:
 class ShiftedPasses:
     """ShiftedPasses evaluate ranges of clusters at given values of some of their effects.
 
-    An owner has the clusters from its entry of `firsts` to that of `ends`. `shifts` are the coefficients on the
-    given effects, and `coefficients` are those on 1 and on the effects still to be integrated.
+    An owner has the clusters from its entry of `firsts` to that of `ends`. `shifts` are the
+    coefficients on the given effects, and `coefficients` are those on 1 and on the other effects.
     """
 
     def __init__(

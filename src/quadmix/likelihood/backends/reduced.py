@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from ..._checks import Floats, Integers
 from ..._threads import in_parts
 from ...quadrature.integrals import Integrals
 from ...quadrature.mixing import MixingComponent, standard_normal
-from ...quadrature.schemes import normal_scheme
 from .base import BackendRequest, CoefficientDerivatives, WorkingModel
 from .clustered import ClusteredBackend
 from .gaussian.derivatives import GaussianDerivatives
@@ -35,10 +34,16 @@ def can_reduce(data: EngineData) -> bool:
     carriers = sum([block.effect_columns for block in data.loaded])
     if carriers <= _FEW_EFFECTS + 1:
         return False
-    rows = sum(
-        np.minimum(np.diff(block.row_offsets), block.effect_columns) for block in data.loaded
-    )
+    rows = sum(np.minimum(np.diff(each.row_offsets), each.effect_columns) for each in data.loaded)
     return bool(np.median(rows) < carriers)
+
+
+class _Differentiators(NamedTuple):
+    """These serve one list of wanted coefficients, which a fit asks for again and again."""
+
+    wanted: Any
+    gaussian: GaussianDerivatives | None = None
+    others: DirectionDerivatives | None = None
 
 
 class ReducedBackend(ClusteredBackend):
@@ -48,7 +53,7 @@ class ReducedBackend(ClusteredBackend):
     """
 
     holds_gaussian = False  # The Gaussian rows' coefficients are then taken as constants.
-    _derivatives: tuple[Any, ...] = (None,)
+    _differentiators = _Differentiators(None)
 
     @cached_property
     def sums(self) -> GaussianSums | None:
@@ -66,22 +71,23 @@ class ReducedBackend(ClusteredBackend):
         return request.effects > _FEW_EFFECTS and (accuracy.order is None or accuracy.is_rough)
 
     def _each(
-        self, function: Callable[[Reduction, int], Result], request: BackendRequest, size: int = 0
+        self,
+        function: Callable[[Reduction, BackendRequest], Result],
+        request: BackendRequest,
+        size: int = 0,
     ) -> list[Result]:
-        """Apply a function to every Reduction, and to the number of threads that it may use.
+        """Apply a function to every Reduction, and to the request with its share of the threads.
 
         It makes arrays of about `size` entries for each cluster.
         """
         size += (1 + request.effects) * (len(request.coefficients) + request.effects)
         parts = ranges_of_cost(np.arange(self.data.clusters + 1) * size / _PART_ENTRIES)
-        threads, sums, others = max(request.workers // len(parts), 1), self.sums, self.others
+        own = request._replace(workers=max(request.workers // len(parts), 1))
+        rows = self.sums, self.others
 
         @np.errstate(all="ignore")  # Far from the data these overflow; callers test the value.
         def of_part(part: slice) -> list[Result]:
-            return [
-                function(own, threads)
-                for own in reductions(sums, others, request.coefficients, part)
-            ]
+            return [function(each, own) for each in reductions(*rows, own.coefficients, part)]
 
         return [each for found in in_parts(of_part, parts, request.workers) for each in found]
 
@@ -97,132 +103,101 @@ class ReducedBackend(ClusteredBackend):
         if sums is None or self.others is None or effects <= _FEW_EFFECTS:
             return ()
         slopes = coefficients[sums.columns[sums.carriers], 1:]
-        if np.linalg.matrix_rank(slopes / abs(slopes).max(axis=1, keepdims=True).clip(1e-300)) < effects:
+        if np.linalg.matrix_rank(slopes / abs(slopes).max(axis=1)[:, None].clip(1e-300)) < effects:
             return ()
         first, second = copy(self), copy(self)
         first.others, first.is_exact, second.holds_gaussian = None, True, True
-        first._derivatives = second._derivatives = (None,)
+        first._differentiators = second._differentiators = _Differentiators(None)
         return first, second
 
-    def _joined(
-        self, request: BackendRequest, pieces: Sequence[tuple[Reduction, Integrals | None]]
-    ) -> Integrals:
-        """Return the log-likelihoods, from each Reduction's with the integrals of its other rows."""
+    @np.errstate(all="ignore")
+    def _within(self, request: BackendRequest) -> Integrals:
+        """Return the part of each cluster's log-likelihood that is free of the effects."""
         values, errors = np.zeros((2, self.data.clusters))
-        if self.sums is not None:
-            with np.errstate(all="ignore"):
-                values, errors = self.sums.within_values(
-                    self.sums.within_fits(request.coefficients)
-                )
-        for reduction, _ in pieces:
-            values[reduction.clusters] += reduction.values
-        found = Integrals.exact(values, errors, request.accuracy)
-        return found.plus([(own.clusters, each) for own, each in pieces if each is not None])
+        if (sums := self.sums) is not None:
+            values, errors = sums.within_values(sums.within_fits(request.coefficients))
+        return Integrals.exact(values, errors, request.accuracy)
+
+    def _differentiators_for(self, request: BackendRequest) -> _Differentiators:
+        if (kept := self._differentiators).wanted is not request.wanted:
+            sums, others = None if self.holds_gaussian else self.sums, self.others
+            kept = self._differentiators = _Differentiators(
+                request.wanted,
+                None if sums is None else GaussianDerivatives(sums, request, None, 0),
+                None if others is None else DirectionDerivatives(sums, others, request.wanted),
+            )
+        return kept
 
     def derivatives(self, request: BackendRequest, warm_start: Any) -> CoefficientDerivatives:
         if not self._reduces(request):
             return super().derivatives(request, warm_start)
         if not len(request.wanted):
-            return CoefficientDerivatives.zero(
-                request, self.integrate(request, standard_normal(request.effects), False)
-            )
-        sums, others, count = None if self.holds_gaussian else self.sums, self.others, len(request.wanted)
-        wanted, *kept = self._derivatives  # A fit asks for the same coefficients again and again.
-        if wanted is not request.wanted:
-            kept = [
-                sums and GaussianDerivatives(sums, request, None, 0),
-                others and DirectionDerivatives(sums, others, request.wanted),
-            ]
-            self._derivatives = request.wanted, *kept
-        of_gaussian, of_others = kept
-        if others is None:
-            return of_gaussian(request)  # type: ignore[no-any-return]
-        total = (
-            of_gaussian(request)
-            if of_gaussian
-            else CoefficientDerivatives.zero(request, self._joined(request, []))
-        )
+            found = self.integrate(request, standard_normal(request.effects), False)
+            return CoefficientDerivatives.zero(request, found)
+        _, of_gaussian, of_others = self._differentiators_for(request)
+        if of_gaussian is None:
+            total = CoefficientDerivatives.zero(request, self._within(request))
+        else:
+            total = of_gaussian(request)
+        if of_others is None:
+            return total
         weights = np.ones(self.data.clusters) if self.weights is None else self.weights
 
-        def differentiate(reduction: Reduction, threads: int) -> tuple[Any, ...]:
-            scheme = normal_scheme(request.accuracy, reduction.rank)
-            own = request._replace(
-                wanted=of_others.engine_wanted(reduction.rank)[0], workers=threads
-            )
-            found, *by_cluster = others.engine_pass(
-                scheme, request.coefficients, reduction
-            ).derivatives(own)
-            own_weights = weights[reduction.clusters]
-            scores, matrix = of_others(request.coefficients, reduction, *by_cluster, own_weights)
+        def differentiate(reduction: Reduction, own: BackendRequest) -> tuple[Floats, Any]:
+            clusters = reduction.clusters
+            found, scores, matrix = of_others(own, reduction, weights[clusters])
+            total.integrals.add(clusters, found)
             if total.scores is not None:
-                total.scores[reduction.clusters] += scores
-            return (reduction.clusters, found), own_weights @ scores, matrix
+                total.scores[clusters] += scores
+            return weights[clusters] @ scores, matrix
 
-        size = count * len(others.carriers) * (1 + request.effects)
-        pieces, gradients, matrices = zip(*self._each(differentiate, request, size), strict=True)
+        size = len(request.wanted) * len(of_others.others.carriers) * (1 + request.effects)
         with np.errstate(all="ignore"):
-            return total._replace(
-                integrals=total.integrals.plus(pieces),
-                gradient=sum(gradients, total.gradient),
-                information=sum(matrices, total.information) if request.information else None,
-            )
-
-    def _seen_posterior(
-        self, request: BackendRequest, reduction: Reduction, threads: int
-    ) -> Integrals:
-        """Return the other rows' integrals, with the posterior of the entries of x that they see."""
-        assert self.others is not None
-        scheme = normal_scheme(request.accuracy, reduction.rank)
-        return self.others.engine_pass(scheme, request.coefficients, reduction).posterior(
-            threads
-        )
+            for gradient, matrix in self._each(differentiate, request, size):
+                total.gradient[:] += gradient
+                if total.information is not None:
+                    total.information[:] += matrix
+        return total
 
     def integrate(
         self, request: BackendRequest, law: MixingComponent, posterior: bool
     ) -> Integrals:
         if law.points is not None or not self._reduces(request):
             return super().integrate(request, law, posterior)
-        shape, others = (self.data.clusters * posterior, request.effects), self.others
+        total, others = self._within(request), self.others
+        shape = self.data.clusters * posterior, request.effects
         modes, means, covariances = np.empty(shape), np.empty(shape), np.empty((*shape, shape[1]))
 
-        def integrate(reduction: Reduction, threads: int) -> tuple[Reduction, Integrals | None]:
-            found, rank, own = None, reduction.rank, reduction.clusters
+        def integrate(reduction: Reduction, own: BackendRequest) -> None:
+            clusters, found = reduction.clusters, None
+            total.values[clusters] += reduction.values
+            if others is not None:
+                run = others.engine_pass(own, reduction)
+                found = run.posterior(own.workers) if posterior else run.run(own.workers)
+                total.add(clusters, found)
             if posterior:
-                centres, roots = reduction.transforms[:, 1:, 0], reduction.transforms[:, 1:, 1:]
-                seen, unseen = roots[:, :, :rank], roots[:, :, rank:]
-                modes[own] = means[own] = centres
-                covariances[own] = unseen @ unseen.swapaxes(1, 2)
-                if others is not None:
-                    found = self._seen_posterior(request, reduction, threads)
-                    modes[own] += (seen @ found.posterior[0][:, :, None])[:, :, 0]
-                    means[own] += (seen @ found.posterior[1][:, :, None])[:, :, 0]
-                    covariances[own] += seen @ found.covariances @ seen.swapaxes(1, 2)
-            elif others is not None:
-                scheme = normal_scheme(request.accuracy, rank)
-                found = others.engine_pass(scheme, request.coefficients, reduction).run(threads)
-            return reduction._replace(transforms=modes, rows=None), found
+                modes[clusters], means[clusters], covariances[clusters] = reduction.posterior(found)
 
-        found = self._joined(request, self._each(integrate, request))
+        self._each(integrate, request)
         if not posterior:
-            return found
-        return replace(found, modes=modes, means=means, covariances=covariances).of_effects(law)
+            return total
+        return replace(total, modes=modes, means=means, covariances=covariances).of_effects(law)
 
     def expect(self, request: BackendRequest) -> tuple[Integrals, Floats]:
         if not self._reduces(request):
             return super().expect(request)
-        others, queries = self.others, self.data.queries
+        total, others, queries = self._within(request), self.others, self.data.queries
         assert others is not None
         assert queries is not None
         expectations = np.empty(len(queries.row_offsets) - 1)
 
-        def expect(reduction: Reduction, threads: int) -> tuple[Reduction, Integrals | None]:
-            scheme = normal_scheme(request.accuracy, reduction.rank)
-            found = others.engine_pass(scheme, request.coefficients, reduction).expect(
-                expectations, threads
-            )
-            return reduction._replace(transforms=expectations, rows=None), found
+        def expect(reduction: Reduction, own: BackendRequest) -> None:
+            found = others.engine_pass(own, reduction).expect(expectations, own.workers)
+            total.values[reduction.clusters] += reduction.values
+            total.add(reduction.clusters, found)
 
-        return self._joined(request, self._each(expect, request)), expectations
+        self._each(expect, request)
+        return total, expectations
 
     def sample_effects(
         self, request: BackendRequest, posterior: Integrals, draws: int, rng: np.random.Generator
@@ -232,25 +207,11 @@ class ReducedBackend(ClusteredBackend):
             return super().sample_effects(request, posterior, draws, rng)
         u = rng.standard_normal((draws, self.data.clusters, request.effects))
 
-        def draw(reduction: Reduction, _: int) -> None:
-            x, rank = u[:, reduction.clusters], reduction.rank
-            centres, roots = reduction.transforms[:, 1:, 0], reduction.transforms[:, 1:, 1:]
-            if (others := self.others) is not None:
-                of_others = request._replace(coefficients=request.coefficients[others.columns])
-
-                def log_likelihood(seen: Floats, owners: Integers) -> Floats:
-                    points = centres[owners] + np.einsum(
-                        "nij,nj->ni", roots[owners, :, :rank], seen
-                    )
-                    return ClusteredBackend(others.data).given_effects(
-                        of_others, points, reduction.clusters[owners]
-                    )
-
-                found = self._seen_posterior(request, reduction, request.workers)
-                x[:, :, :rank] = metropolis(log_likelihood, found, draws, rng)
-            u[:, reduction.clusters] = centres + (x.swapaxes(0, 1) @ roots.swapaxes(1, 2)).swapaxes(
-                0, 1
-            )
+        def draw(reduction: Reduction, _: BackendRequest) -> None:
+            x = u[:, reduction.clusters]
+            if self.others is not None:
+                x[:, :, : reduction.rank] = _draw_seen(self.others, request, reduction, draws, rng)
+            u[:, reduction.clusters] = reduction.effects(x)
 
         self._each(draw, request._replace(workers=1))  # The draws must be made in a fixed order.
         return u
@@ -260,35 +221,50 @@ class ReducedBackend(ClusteredBackend):
     ) -> WorkingModel:
         if not (self.is_exact or self._reduces(request)):
             return super().working_model(request, columns, warm_start)
-        coefficients, others, count = request.coefficients, self.others, len(request.coefficients)
+        others, count = self.others, len(request.coefficients)
         modes = np.empty((self.data.clusters, request.effects))
 
-        def of_others(reduction: Reduction, threads: int) -> tuple[Integers, WorkingModel | None]:
-            own, found = reduction.clusters, None
-            modes[own] = reduction.transforms[:, 1:, 0]
+        def expand(reduction: Reduction, own: BackendRequest) -> tuple[Integers, Any]:
+            clusters, found = reduction.clusters, None
+            seen: Any = np.empty((len(clusters), 0))
             if others is not None:
-                scheme = normal_scheme(MODES_ONLY, reduction.rank)
-                run = others.engine_pass(scheme, coefficients, reduction)
-                run.run(threads)
-                run = others.engine_pass(scheme, coefficients, reduction, run.found.modes)
-                weights = None if self.weights is None else self.weights[own]
-                found = run.working_model(columns[:, others.columns], threads, weights)
-                modes[own] += (
-                    reduction.transforms[:, 1:, 1 : 1 + reduction.rank] @ found.modes[:, :, None]
-                )[:, :, 0]
-            return own, found
+                seen = others.engine_pass(own, reduction).run(own.workers).modes
+                weights = None if self.weights is None else self.weights[clusters]
+                run = others.engine_pass(own, reduction, seen)
+                found = run.working_model(columns[:, others.columns], own.workers, weights)
+            modes[clusters] = reduction.effects(seen)
+            return clusters, found
 
-        pieces = self._each(of_others, request, 0 if others is None else len(others.columns) ** 2)
+        size = 0 if others is None else len(others.columns) ** 2
+        pieces = self._each(expand, request._replace(accuracy=MODES_ONLY), size)
         if self.sums is None:
             by_cluster = np.zeros((len(columns), count + 1, self.data.clusters))
             total = WorkingModel(np.zeros(count), np.zeros((count, count)), by_cluster, modes)
         else:
-            total = working_model(self.sums, coefficients, columns, modes)
-        for clusters, found in pieces:
-            if others is not None and found is not None:
-                total.scores[others.columns] += found.scores
-                total.products[np.ix_(others.columns, others.columns)] += found.products
-                total.by_cluster[:, np.append(others.columns, count)[:, None], clusters] += (
-                    found.by_cluster
-                )
+            total = working_model(self.sums, request.coefficients, columns, modes)
+        if others is not None:
+            own, with_score = others.columns, np.append(others.columns, count)[:, None]
+            for clusters, found in pieces:
+                total.scores[own] += found.scores
+                total.products[np.ix_(own, own)] += found.products
+                total.by_cluster[:, with_score, clusters] += found.by_cluster
         return total
+
+
+def _draw_seen(
+    others: OtherRows,
+    request: BackendRequest,
+    reduction: Reduction,
+    draws: int,
+    rng: np.random.Generator,
+) -> Floats:
+    """Draw the entries of x that the other rows see, from their posterior."""
+    backend = ClusteredBackend(others.data)
+    own = request._replace(coefficients=request.coefficients[others.columns])
+
+    def log_likelihood(seen: Floats, owners: Integers) -> Floats:
+        u = reduction.effects(seen, owners)
+        return backend.given_effects(own, u, reduction.clusters[owners])
+
+    posterior = others.engine_pass(request, reduction).posterior(request.workers)
+    return metropolis(log_likelihood, posterior, draws, rng)

@@ -55,7 +55,7 @@ class _Part(NamedTuple):
     values: Floats
     gradient: Floats
     information: Floats
-    scores: Floats | None
+    scores: Any
 
 
 class GaussianDerivatives:
@@ -141,25 +141,36 @@ class GaussianDerivatives:
             values = sums_by_cluster(values - squares(residuals[:, 0]) / 2, edges)
             values -= law.log_roots + squares(law.means[:, 0]) / 2
 
-        paired, (left, right) = np.append(sums.carriers, np.arange(width, table.shape[1] - 1)), self.pairs.T
+        paired, (left, right) = (
+            np.append(sums.carriers, np.arange(width, table.shape[1] - 1)),
+            self.pairs.T,
+        )
         of_paired, scores_of_paired = table.take(paired, axis=1), column_scores.take(paired, axis=1)
         upper, by_pair = np.zeros((len(left), len(left))), np.empty((len(left), count))
         sums_wanted = by_pair, upper if request.information else None
-        engine.differentiate_pairs(of_paired, scores_of_paired, self.priors, weights, self.pairs, *sums_wanted)
+        engine.differentiate_pairs(
+            of_paired, scores_of_paired, self.priors, weights, self.pairs, *sums_wanted
+        )
         scores = np.concatenate([column_scores[0, :width], self._joining_scales(by_pair)])
         gradient, information = scores @ weights, np.zeros((len(scores), len(scores)))
         if request.information:
-            information[width:, width:] = self._joining_scales(self._joining_scales(mirrored(upper)).T)
+            information[width:, width:] = self._joining_scales(
+                self._joining_scales(mirrored(upper)).T
+            )
             weighted = table[:, :width] * weights
             information[:width, :width] = gram(weighted, table[:, :width])
             crossed = products(weighted, of_paired) @ scores_of_paired[0].T
-            information[width:, :width] = self._joining_scales((crossed[:, left, right] + crossed[:, right, left]).T)
+            information[width:, :width] = self._joining_scales(
+                (crossed[:, left, right] + crossed[:, right, left]).T
+            )
             information[:width, width:] = information[width:, :width].T
             scales = np.arange(self.coefficients.first_scale, len(scores))
             information[scales, scales] -= 2 * gradient[scales]
             if edges is not None:
                 of_x, of_y = scores_of_paired[:, left], scores_of_paired[:, right]
-                information -= self._outer_variance(column_scores[:, :width], of_x, of_y, edges, weights)
+                information -= self._outer_variance(
+                    column_scores[:, :width], of_x, of_y, edges, weights
+                )
         if request.scores and edges is not None:
             scores = sums_by_cluster(scores, edges)
         return _Part(values, gradient, information, scores if request.scores else None)
@@ -171,10 +182,9 @@ class GaussianDerivatives:
         roots, count = np.sqrt(weights[edges[:-1]]), of_x.shape[1]
         quadratics = sums_by_cluster(np.einsum("ipn,jpn->pijn", of_x, of_y), edges)
         quadratics = (quadratics + quadratics.swapaxes(1, 2)) * roots
-        linear = np.concatenate([
-            (sums_by_cluster(of_columns[1:], edges) * roots).swapaxes(0, 1).reshape(len(of_columns[0]), -1),
-            self._joining_scales(quadratics[:, 0, 1:].reshape(count, -1)),
-        ])  # fmt: skip
+        of_means = (sums_by_cluster(of_columns[1:], edges) * roots).swapaxes(0, 1)
+        of_pairs = self._joining_scales(quadratics[:, 0, 1:].reshape(count, -1))
+        linear = np.concatenate([of_means.reshape(len(of_means), -1), of_pairs])
         second = self._joining_scales(quadratics[:, 1:, 1:].reshape(count, -1))
         variance: Floats = linear @ linear.T
         variance[-len(second) :, -len(second) :] += second @ second.T / 2

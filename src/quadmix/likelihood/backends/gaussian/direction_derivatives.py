@@ -15,6 +15,8 @@ import numpy as np
 
 from ...._checks import Floats
 from ...._core.records import COEFFICIENT
+from ....quadrature.integrals import Integrals
+from ..base import BackendRequest
 from ..passes import mirrored
 from .derivatives import GaussianCoefficients
 from .directions import OtherRows, Reduction
@@ -40,8 +42,8 @@ class DirectionDerivatives:
         self.plain = own[~self.is_carrier]
         self.plain["block"] = np.searchsorted(others.blocks, self.plain["block"])
 
-    def engine_wanted(self, rank: int) -> tuple[Any, Any]:
-        """Return the coefficients of F that the rows see, sorted, and the order that undoes that."""
+    def _engine_wanted(self, rank: int) -> tuple[Any, Any]:
+        """Return the coefficients of F that the rows see, sorted, and where each has gone."""
         seen = [
             (b, column, 0, effect)
             for b, block in enumerate(self.others.data.blocks)
@@ -50,79 +52,86 @@ class DirectionDerivatives:
         ]
         return np.unique(np.append(np.array(seen, COEFFICIENT), self.plain), return_inverse=True)
 
+    def _of_integral(
+        self, request: BackendRequest, reduction: Reduction
+    ) -> tuple[Integrals, Floats, Floats | None]:
+        """Return F, and its first and any second derivatives in all its coefficients."""
+        (count, axes, _), z = reduction.transforms.shape, len(self.others.carriers)
+        wanted, order = self._engine_wanted(reduction.rank)
+        run = self.others.engine_pass(request, reduction)
+        found, gradients, uppers = run.derivatives(request._replace(wanted=wanted))
+        entries = np.arange(z * axes + len(self.plain))
+        seen = entries[(entries % axes <= reduction.rank) | (entries >= z * axes)]
+        first = np.zeros((count, len(entries)))
+        first[:, seen] = gradients[:, order]
+        if uppers is None:
+            return found, first, None
+        second = np.zeros((count, len(entries), len(entries)))
+        second[:, seen[:, None], seen] = -mirrored(uppers)[:, order[:, None], order]
+        # An unseen entry of x acts as a little noise in the coefficients on 1.
+        ones = np.arange(z) * axes
+        noise = second[:, ones[:, None], ones] + first[:, ones, None] * first[:, None, ones]
+        for k in range(1 + reduction.rank, axes):
+            second[:, ones[:, None] + k, ones + k] = noise
+        return found, first, second
+
+    def _direct_changes(self, reduction: Reduction) -> Floats:
+        """Return the derivatives of the coefficients of F in the other rows' own."""
+        (count, axes, _), z = reduction.transforms.shape, len(self.others.carriers)
+        changes = np.zeros((count, z * axes + len(self.plain), len(self.positions)))
+        rows, columns = (
+            self.carriers[:, None] * axes + np.arange(axes),
+            self.is_carrier.nonzero()[0],
+        )
+        changes[:, rows, columns[:, None]] = reduction.transforms[:, self.effects]
+        changes[:, z * axes :, ~self.is_carrier] = np.eye(len(self.plain))
+        return changes
+
     def __call__(
-        self,
-        coefficients: Floats,
-        reduction: Reduction,
-        gradients: Floats,
-        uppers: Floats | None,
-        weights: Floats,
-    ) -> tuple[Floats, Floats | None]:
-        """Return the clusters' scores and the information, from the engine's for each cluster."""
-        count, axes, z, r = (
-            *reduction.transforms.shape[:2],
+        self, request: BackendRequest, reduction: Reduction, weights: Floats
+    ) -> tuple[Integrals, Floats, Floats]:
+        """Return F, the clusters' scores, and their weighted information if that is asked for."""
+        found, first, second = self._of_integral(request, reduction)
+        (count, axes, _), z, r = (
+            reduction.transforms.shape,
             len(self.others.carriers),
             reduction.rank,
         )
-        order = self.engine_wanted(r)[1]
-        entries = np.arange(z * axes + len(self.plain))
-        seen = entries[(entries % axes <= r) | (entries >= z * axes)]
-        gradient = np.zeros((count, len(entries)))
-        gradient[:, seen] = gradients[:, order]
-        of_carriers = gradient[:, : z * axes].reshape(count, z, axes)[:, :, : 1 + r]
-
-        direct = np.zeros((count, len(entries), len(self.positions)))
-        rows = self.carriers[:, None] * axes + np.arange(axes)
-        direct[:, rows, np.flatnonzero(self.is_carrier)[:, None]] = reduction.transforms[
-            :, self.effects
-        ]
-        direct[:, z * axes :, ~self.is_carrier] = np.eye(len(self.plain))
-        scores = np.zeros((count, self.count))
-        scores[:, self.positions] = (gradient[:, None] @ direct)[:, 0]
-        if self.gaussian is not None:
-            slopes = coefficients[self.others.carriers] @ reduction.transforms[:, :, 1 : 1 + r]
-            linear, quadratic = self._tilts(reduction)
-            shifts = np.concatenate([linear[:, :r, None], -0.5 * quadratic], axis=2)
-            indirect = (slopes @ shifts.reshape(count, r, -1)).reshape(count, z * axes, -1)
-            gained = (gradient[:, None, : z * axes] @ indirect)[:, 0]
-            scores[:, self.gaussian.positions] = gained[:, self.gaussian.sources]
-        if uppers is None:
-            return scores, None
-
-        # An unseen entry of x acts as a little noise in the coefficients on 1.
-        second = np.zeros((count, len(entries), len(entries)))
-        second[:, seen[:, None], seen] = -mirrored(uppers)[:, order[:, None], order]
-        on_one = np.arange(z) * axes
-        noise = (
-            second[:, on_one[:, None], on_one] + of_carriers[:, :, :1] * of_carriers[:, None, :, 0]
-        )
-        for k in range(1 + r, axes):
-            second[:, on_one[:, None] + k, on_one + k] = noise
-        second *= weights[:, None, None]
-        matrix = np.zeros((self.count, self.count))
-        matrix[np.ix_(self.positions, self.positions)] = _summed(direct, second @ direct)
+        direct, own = self._direct_changes(reduction), self.positions
+        scores, matrix = np.zeros((count, self.count)), np.zeros((self.count, self.count))
+        scores[:, own] = (first[:, None] @ direct)[:, 0]
+        if second is not None:
+            second *= weights[:, None, None]
+            matrix[np.ix_(own, own)] = -_summed(direct, second @ direct)
         if self.gaussian is None:
-            return scores, -matrix
+            return found, scores, matrix
+
+        positions, sources = self.gaussian.positions, self.gaussian.sources
+        slopes = request.coefficients[self.others.carriers] @ reduction.transforms[:, :, 1 : 1 + r]
+        linear, quadratic = self._tilts(reduction)
+        shifts = np.concatenate([linear[:, :r, None], -0.5 * quadratic], axis=2)
+        indirect = (slopes @ shifts.reshape(count, r, -1)).reshape(count, z * axes, -1)
+        gained = (first[:, None, : z * axes] @ indirect)[:, 0]
+        scores[:, positions] = gained[:, sources]
+        if second is None:
+            return found, scores, matrix
 
         # The substitution is e - E e and I - E / 2 + 3 E^2 / 8, to second order.
-        of_carriers = of_carriers * weights[:, None, None]
-        by_mean = of_carriers[:, :, :1, None] * linear[:, None]
-        by_root = (-0.5 * of_carriers[:, :, 1:] @ quadratic.reshape(count, r, -1)).reshape(
-            by_mean.shape
-        )
+        seen = first[:, : z * axes].reshape(count, z, axes)[:, :, : 1 + r] * weights[:, None, None]
+        by_mean = seen[:, :, :1, None] * linear[:, None]
+        by_root = (-0.5 * seen[:, :, 1:] @ quadratic.reshape(count, r, -1)).reshape(by_mean.shape)
         moved = second[:, :, : z * axes] @ indirect
         on_x = moved[:, : z * axes].reshape(count, z, axes, -1)[:, :, 1:]
         on_x += by_mean + by_root
-        cross = _summed(direct, moved)[:, self.gaussian.sources]
+        cross = -_summed(direct, moved)[:, sources]
+        matrix[np.ix_(own, positions)], matrix[np.ix_(positions, own)] = cross, cross.T
         on_x += 3 * by_mean + 2 * by_root
-        own = _summed(indirect, moved[:, : z * axes])
-        own = (own + own.T) / 2
-        own += self._curvature(reduction, slopes.swapaxes(1, 2) @ of_carriers, weights @ gained)
-        positions, sources = self.gaussian.positions, self.gaussian.sources
-        matrix[np.ix_(positions, positions)] = own[np.ix_(sources, sources)]
-        matrix[np.ix_(self.positions, positions)] = cross
-        matrix[np.ix_(positions, self.positions)] = cross.T
-        return scores, -matrix
+        half = _summed(indirect, moved[:, : z * axes]) / 2
+        curvature = self._curvature(reduction, slopes.swapaxes(1, 2) @ seen, weights @ gained)
+        matrix[np.ix_(positions, positions)] = -(half + half.T + curvature)[
+            np.ix_(sources, sources)
+        ]
+        return found, scores, matrix
 
     def _means(self) -> tuple[Any, Any]:
         """Return the column, and the entry of (1, u), of each coefficient of a Gaussian mean."""

@@ -6,13 +6,16 @@ those entries is then that of an ordinary cluster, with coefficients of its own.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...._checks import Floats, Integers
 from ...._core import engine
 from ...._core.records import CHUNK
+from ....quadrature.integrals import Integrals
+from ....quadrature.schemes import normal_scheme
+from ..base import BackendRequest
 from ..passes import EngineData, EnginePass
 from .posterior import normal_posterior, residuals_at, squares
 from .sums import GaussianSums, LeadingRows
@@ -30,6 +33,21 @@ class Reduction(NamedTuple):
     transforms: Floats
     rows: LeadingRows | None
     values: Floats
+
+    def effects(self, x: Floats, chosen: Any = slice(None)) -> Floats:
+        """Return u at the first entries of x and zeros for the rest, for the chosen clusters."""
+        own = self.transforms[chosen, 1:, : 1 + x.shape[-1]]
+        found: Floats = own[:, :, 0] + np.einsum("nij,...nj->...ni", own[:, :, 1:], x)
+        return found
+
+    def posterior(self, seen: Integrals | None) -> tuple[Floats, Floats, Floats]:
+        """Return the modes, means and covariances of u, given any of the seen entries of x."""
+        roots = self.transforms[:, 1:, 1:]
+        modes = means = np.empty((len(roots), 0))
+        covariances = np.tile(np.eye(roots.shape[1]), (len(roots), 1, 1))
+        if seen is not None:
+            modes, means, covariances[:, : self.rank, : self.rank] = seen.posterior
+        return self.effects(modes), self.effects(means), roots @ covariances @ roots.swapaxes(1, 2)
 
 
 class OtherRows:
@@ -67,24 +85,17 @@ class OtherRows:
         engine.turn_roots(np.concatenate(slopes, axis=1), roots, ranks)
         return np.maximum(ranks, 1)
 
-    def coefficients(self, coefficients: Floats, reduction: Reduction) -> Floats:
-        """Return each cluster's coefficients on 1 and on the entries of x that its rows see."""
-        return coefficients[self.columns] @ reduction.transforms[:, :, : 1 + reduction.rank]
-
     def engine_pass(
-        self,
-        scheme: engine.QuadratureScheme,
-        coefficients: Floats,
-        reduction: Reduction,
-        modes: Floats | None = None,
+        self, request: BackendRequest, reduction: Reduction, modes: Floats | None = None
     ) -> EnginePass:
         """Return a pass in which each of the clusters is a chunk. Queries keep their own places."""
-        clusters = reduction.clusters
+        clusters, rank = reduction.clusters, reduction.rank
         chunks = np.zeros(len(clusters), dtype=CHUNK)
         chunks["first_cluster"], chunks["end_cluster"] = clusters, clusters + 1
         chunks["result_shift"] = np.arange(len(clusters)) - clusters
-        starts = np.zeros((len(clusters), reduction.rank)) if modes is None else modes
-        own = self.coefficients(coefficients, reduction)
+        starts = np.zeros((len(clusters), rank)) if modes is None else modes
+        own = request.coefficients[self.columns] @ reduction.transforms[:, :, : 1 + rank]
+        scheme = normal_scheme(request.accuracy, rank)
         return EnginePass(self.data, scheme, own, chunks, len(clusters), starts, self.whole)
 
 

@@ -79,7 +79,7 @@ def squares(values: Floats) -> Floats:
 
 def gram(design: Floats, other: Floats) -> Floats:
     """Return the products of two tables' columns, summed over the rows of all the clusters."""
-    total = design[0] @ other[0].T
+    total: Floats = design[0] @ other[0].T
     for left, right in zip(design[1:], other[1:], strict=True):
         total += left @ right.T
     return total
