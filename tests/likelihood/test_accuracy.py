@@ -129,7 +129,7 @@ def test_many_correlated_effects(effects):
     root, loading = rng.normal(size=(effects, effects)), rng.normal(size=effects)
     loading *= 0.6 / np.linalg.norm(loading @ root)
     data = random_clusters(rng, "poisson", "log", 1, 1, most_rows=6)
-    found = qm.marginal_loglik(**data | {"z": data["z"] * loading, "cov": root @ root.T}, tol=1e-6)
+    found = qm.marginal_loglik(**data | {"z": data["z"] * loading, "cov": root @ root.T})
     assert found.total == pytest.approx(brute_force(data | {"cov": [[0.36]]})[0], abs=1e-6)
 
 

@@ -31,7 +31,7 @@ def two_stage_start(
     }
     first = copy(problem)
     first.objective = stages[0]
-    first.plan = plan_accuracy(None, 1, problem.sizes._replace(directions=()))
+    first.plan = plan_accuracy(None, 1, replace(problem.sizes, directions=()))
     with suppress(ImpossibleStart):  # The search proper then says so.
         found = first.maximise(start, others | dict(held), progress, near=True).found
         if found.termination is not Termination.CONVERGED:

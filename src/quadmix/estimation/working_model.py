@@ -124,28 +124,28 @@ class _GroupingSums:
             sums = np.subtract(sums, taken, out=taken)
         return replace(self, sums=sums, totals=totals)
 
-    def _all_but_one(self, effects: Sequence[int]) -> Iterator[tuple[int, "_GroupingSums"]]:
+    def all_but_one(self, effects: Sequence[int]) -> Iterator[tuple[int, "_GroupingSums"]]:
         """Yield each of these components with the others integrated out. Halves share the work."""
         first, second = effects[: len(effects) // 2], effects[len(effects) // 2 :]
         if not first:
             yield second[0], self
             return
-        yield from self.integrated(second)._all_but_one(first)
-        yield from self.integrated(first)._all_but_one(second)
+        yield from self.integrated(second).all_but_one(first)
+        yield from self.integrated(first).all_but_one(second)
 
-    def _along(self, direction: Floats, own: Floats) -> ClusterSums:
+    def along(self, direction: Floats, own: Floats) -> ClusterSums:
         count = len(self.sums)
         return _binned(direction @ own[:count], own[count:], self.totals, self.weights)
 
     def profiles(self, effects: Sequence[int]) -> list[ClusterSums]:
         paths = [each for each in self.components.paths if each.direction[list(effects)].any()]
         alone, found = {each.component: each.direction for each in paths}, {}
-        for k, level in self._all_but_one(effects):
+        for k, level in self.all_but_one(effects):
             if k in alone:
-                found[k] = level._along(alone[k], level.sums[k])
+                found[k] = level.along(alone[k], level.sums[k])
         whole = level.integrated([k] if None in alone else [])
         return [
-            whole._along(direction, np.tensordot(direction, whole.sums, 1))
+            whole.along(direction, np.tensordot(direction, whole.sums, 1))
             if k is None
             else found[k]
             for direction, k in paths

@@ -11,7 +11,7 @@ from .clustered import ClusteredBackend
 from .nested import NestedBackend
 from .nested_gaussian import NestedGaussianBackend
 from .passes import EngineData, Queries
-from .reduced import ReducedBackend, can_reduce
+from .reduced import ReducedBackend
 
 
 def require_supported_groupings(names: Sequence[str]) -> None:
@@ -32,8 +32,7 @@ def choose_backend(
 ) -> LocalBackend:
     """Return the backend for rows that are sorted by the last of these groupings."""
     if (offsets := groupings[0].offsets) is None:
-        data = EngineData(blocks, weights, queries)
-        return ReducedBackend(data) if can_reduce(data) else ClusteredBackend(data)
+        return ReducedBackend(EngineData(blocks, weights, queries))
     inner = ClusteredBackend(EngineData(blocks, None, queries))
     outer_effects = sum(len(term.effects) for term in terms if term.grouping == 0)
     kind = NestedGaussianBackend if inner.is_exact else NestedBackend

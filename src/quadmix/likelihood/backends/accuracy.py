@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import NamedTuple
 
 from ..._limits import MAX_GRID_NODES, MAX_PASS_WORK
 from ...quadrature.schemes import (
@@ -41,7 +40,8 @@ class InformationQuality(Enum):
     POOR = auto()  # It is of no use.
 
 
-class IntegralSizes(NamedTuple):
+@dataclass(frozen=True)
+class IntegralSizes:
     """IntegralSizes say what a fit must integrate. `weight` is that of all the clusters.
 
     `directions` has the most dimensions that the automatic rule needs at each level of grouping,

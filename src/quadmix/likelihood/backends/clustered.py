@@ -1,4 +1,4 @@
-"""This module defines the backend for one grouping, whose clusters are independent."""
+"""This module defines the backend that gives each independent cluster a rule in every effect."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""This module defines the backend for one grouping whose clusters need no rule in every effect."""
+"""This module defines the backend for one grouping, which spares its rules what it can."""
 
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -20,22 +20,11 @@ from .gaussian.directions import OtherRows, Reduction, reductions
 from .gaussian.posterior import working_model
 from .gaussian.sums import GaussianSums
 from .metropolis import metropolis
-from .passes import MODES_ONLY, EngineData, ranges_of_cost
+from .passes import MODES_ONLY, ranges_of_cost
 
 Result = TypeVar("Result")
 _PART_ENTRIES = 2**17  # The arrays for a part of the clusters have about this many entries.
 _FEW_EFFECTS = 2  # A grid over so few effects costs less than finding a smaller one does.
-
-
-def can_reduce(data: EngineData) -> bool:
-    """Say whether there are Gaussian rows, or most clusters have fewer rows than effects."""
-    if data.compiled.quadratic_blocks:
-        return True
-    carriers = sum([block.effect_columns for block in data.loaded])
-    if carriers <= _FEW_EFFECTS + 1:
-        return False
-    rows = sum(np.minimum(np.diff(each.row_offsets), each.effect_columns) for each in data.loaded)
-    return bool(np.median(rows) < carriers)
 
 
 class _Differentiators(NamedTuple):
@@ -68,7 +57,13 @@ class ReducedBackend(ClusteredBackend):
         accuracy, is_fitting = request.accuracy, request.wanted is not None
         if self.is_exact:
             return accuracy.adaptive and (is_fitting or request.effects > _FEW_EFFECTS)
-        return request.effects > _FEW_EFFECTS and (accuracy.order is None or accuracy.is_rough)
+        if request.effects <= _FEW_EFFECTS or not (accuracy.order is None or accuracy.is_rough):
+            return False
+        if self.data.compiled.quadratic_blocks:
+            return True
+        # Without Gaussian rows it pays only if most clusters lose a direction of a costly rule.
+        others = self.others if request.effects > _FEW_EFFECTS + 1 else None
+        return others is not None and others.typical_rank < request.effects
 
     def _each(
         self,

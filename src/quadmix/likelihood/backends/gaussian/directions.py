@@ -6,6 +6,7 @@ those entries is then that of an ordinary cluster, with coefficients of its own.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,6 +73,15 @@ class OtherRows:
             root = np.empty((z, z, self.data.clusters))
             engine.shorten_rows(loaded[b].design[:z], None, None, offsets, root, None, None)
             self._roots.append((span, root.transpose(2, 0, 1)))
+
+    @cached_property
+    def typical_rank(self) -> float:
+        """The median number of independent columns that carry effects, in a sample of clusters."""
+        some = (triangles[:: len(triangles) // 101 + 1] for _, triangles in self._roots)
+        scaled = (each / np.linalg.norm(each, axis=1, keepdims=True).clip(1e-300) for each in some)
+        with np.errstate(all="ignore"):  # The integrals report any overflow.
+            ranks = sum(np.linalg.matrix_rank(np.nan_to_num(each), rtol=1e-12) for each in scaled)
+        return float(np.median(ranks))
 
     def turn(self, coefficients: Floats, roots: Floats, part: slice) -> Integers:
         """Rotate the roots of some clusters in place, and return their ranks."""
