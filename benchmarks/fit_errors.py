@@ -1,34 +1,22 @@
 """Check the promises of fits whose steps use loose rules, against far finer fits of the same data.
 
-    python benchmarks/fit_errors.py [DESIGNS]
+python benchmarks/fit_errors.py [DESIGNS]
 
 A design has a random family, size, variances and intercept, with two or more effects.
 """
+
+import timing  # isort: skip
 
 import sys
 import warnings
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, ndtr
+from workloads import DRAWS
 
 import quadmix as qm
 
-DRAWS = {
-    ("bernoulli", "logit"): lambda rng, eta: rng.binomial(1, expit(eta)),
-    ("bernoulli", "probit"): lambda rng, eta: rng.binomial(1, ndtr(eta)),
-    ("bernoulli", "cloglog"): lambda rng, eta: rng.binomial(1, -np.expm1(-np.exp(eta))),
-    ("poisson", "log"): lambda rng, eta: rng.poisson(np.exp(eta)),
-    ("negative_binomial", "log"): lambda rng, eta: rng.poisson(rng.gamma(2, np.exp(eta) / 2)),
-    ("gamma", "log"): lambda rng, eta: rng.gamma(3, np.exp(eta) / 3),
-    ("ordinal", "logit"): lambda rng, eta: 1 + np.digitize(rng.logistic(eta), [-1, 0, 1.5]),
-    ("beta", "logit"): lambda rng, eta: rng.beta(9 * expit(eta), 9 * expit(-eta)).clip(
-        1e-9, 1 - 1e-9
-    ),
-    ("zero_inflated_poisson", "log"): lambda rng, eta: (
-        rng.poisson(np.exp(eta)) * (rng.random(len(eta)) < 0.8)
-    ),
-}
+INEXACT = [each for each in DRAWS.items() if each[0][0] != "gaussian"]
 # Each shape has the effects of each level, the range of clusters, and the reference's tolerance.
 SHAPES = {
     "2 effects": ((2,), (200, 2000), 1e-6),
@@ -42,7 +30,7 @@ SHAPES = {
 
 
 def design(rng, levels, clusters):
-    (family, link), draw = list(DRAWS.items())[rng.integers(len(DRAWS))]
+    (family, link), draw = INEXACT[rng.integers(len(INEXACT))]
     count = round(np.exp(rng.uniform(*np.log(clusters))))
     ids = np.repeat(np.arange(count), 1 + rng.poisson(rng.uniform(2, 6) * levels[0], count))
     x = np.c_[np.ones(len(ids)), rng.normal(size=(len(ids), max(*levels, 2) - 1))]
@@ -79,25 +67,19 @@ def errors(arguments, tol):
     )
 
 
+def row(number, name, designs):
+    levels, clusters, tol = SHAPES[name]
+    drawn = (design(np.random.default_rng([number, k]), levels, clusters) for k in range(designs))
+    found = np.array([each for arguments in drawn if (each := errors(arguments, tol))])
+    (gap, _, moved, spread, _), counts = found.max(axis=0), found.sum(axis=0).astype(int)
+    return name, len(found), f"{gap:.1g}", counts[1], f"{moved:.2%}", f"{spread:.2%}", counts[4]
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", qm.ConvergenceWarning)
     designs = int(sys.argv[1]) if sys.argv[1:] else 40
-    print(
-        "| shape | fits | worst error | above `loglik_error` | worst estimate, in SEs | worst SE | not converged |"
+    header = ["worst error", "above `loglik_error`", "worst estimate, in SEs", "worst SE"]
+    timing.print_table(
+        ["shape", "fits", *header, "not converged"],
+        (row(number, name, designs) for number, name in enumerate(SHAPES)),
     )
-    print("|---" * 7 + "|")
-    for number, (name, (levels, clusters, tol)) in enumerate(SHAPES.items()):
-        drawn = (
-            design(np.random.default_rng([number, k]), levels, clusters) for k in range(designs)
-        )
-        found = np.array([each for arguments in drawn if (each := errors(arguments, tol))])
-        (gap, _, moved, spread, _), counts = found.max(axis=0), found.sum(axis=0)
-        cells = (
-            len(found),
-            f"{gap:.1g}",
-            int(counts[1]),
-            f"{moved:.2%}",
-            f"{spread:.2%}",
-            int(counts[4]),
-        )
-        print("|", " | ".join(map(str, (name, *cells))), "|", flush=True)

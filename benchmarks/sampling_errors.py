@@ -1,4 +1,4 @@
-"""How often Sobol points miss by more than their reported error, on random clusters of 5 to 12 effects.
+"""How often Sobol points miss by more than their reported error, with 5 to 12 effects.
 
 python benchmarks/sampling_errors.py [CLUSTERS] [SEED]
 
@@ -46,7 +46,6 @@ def main(count=500, seed=1):
             ]
         ],
     )
-    return found
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Fits with many effects: reference maxima, singular covariances, and what sampling must not change."""
+"""Fits with many effects: reference maxima, singular covariances, and the promises of sampling."""
 
 import io
 import sys
@@ -94,14 +94,14 @@ def test_compare_refines_sampled_fits(sampled):
 def test_prediction_and_its_interval_from_sobol_points(sampled):
     data, _, fit = sampled
     history, new = data[data.id == 0].iloc[:20], data[data.id == 0].iloc[20:]
-    b = np.random.default_rng(0).multivariate_normal(np.zeros(5), fit.random_cov, 400_000)
+    means = np.r_[list(fit.coef.values()), 0, 0, 0]
+    b = np.random.default_rng(0).multivariate_normal(means, fit.random_cov, 400_000)
 
     def chances(rows):
-        return expit(rows.filter(like="x").to_numpy() @ (b + [*fit.coef.values(), 0, 0, 0]).T)
+        return expit(rows.filter(like="x").to_numpy() @ b.T)
 
-    weights = np.where(history.y.to_numpy()[:, None], chances(history), 1 - chances(history)).prod(
-        0
-    )
+    seen = chances(history)
+    weights = np.where(history.y.to_numpy()[:, None], seen, 1 - seen).prod(axis=0)
     found = fit.predict_interval(new, history)
     assert found.estimate == pytest.approx(chances(new) @ weights / weights.sum(), abs=4e-3)
     assert (found.sd > 0.002).all()
@@ -118,7 +118,9 @@ def test_slopes_that_do_not_vary_end_at_a_proper_maximum(effects, seed):
     assert fit.passes < 60
     assert -fit.loglik_error < fit.loglik - least.loglik < effects * (effects + 1) / 2
     assert fit.boundary or np.linalg.eigvalsh(fit.random_cov)[0] > 1e-4
-    assert fit.se["x1"] == pytest.approx(least.se["x1"], rel=0.2)
+    # Whatever variance chance gives the slopes adds to that of their mean.
+    spread = np.sqrt(least.se["x1"] ** 2 + fit.random_cov[1, 1] / 120)
+    assert fit.se["x1"] == pytest.approx(spread, rel=0.2)
 
 
 @pytest.mark.parametrize(("effects", "clusters"), [(2, 300), (3, 60), (4, 30)])
@@ -140,7 +142,8 @@ def test_loose_steps_keep_the_promise(effects, clusters):
 def test_a_factor_of_many_levels_is_its_dense_columns(term):
     """Adding one column to all the others spans the same model, and leaves no zeros."""
     data, _ = slopes(2, clusters=120, rows=10)
-    data = data.assign(school=data.id // 6, level=np.arange(len(data)) % 31)
+    ranks = data.groupby("id").y.mean().rank(method="first")  # Alike clusters share a school.
+    data = data.assign(school=data.id.map(ranks % 2 + 2 * (ranks // 60)), level=data.index % 31)
     dense = pd.get_dummies(data.level).iloc[:, 1:].add(data.x1, axis=0).add_prefix("d")
     sparse = qm.fit(f"y ~ x1 + C(level) + {term}", data, family="bernoulli")
     formula = f"y ~ x1 + {' + '.join(dense)} + {term}"

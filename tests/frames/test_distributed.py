@@ -292,3 +292,13 @@ def test_a_local_fit_does_not_import_dask():
         "sys.exit('dask' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_five_effects(family):
+    """The Sobol points of a cluster come from its rows, whichever partition has them."""
+    rng, ids = np.random.default_rng(0), np.repeat(np.arange(40), 20)
+    z = rng.normal(size=(len(ids), 5))
+    y = rng.poisson(np.exp(1 + (z * rng.normal(0, 0.3, (40, 5))[ids]).sum(axis=1)))
+    frame = pd.DataFrame(z, columns=[*"abcde"]).assign(id=ids, y=y)
+    both("y ~ a + (0 + a + b + c + d + e || id)", frame, family=family)

@@ -98,7 +98,7 @@ def test_a_large_mean_and_slight_noise_lose_no_digits():
     model = qm.Model(
         qm.Outcome(1024 + means[ids] + noise, np.ones((24, 1)), None, ids, family="gaussian")
     )
-    found = model.derivatives(qm.Parameters(coef=[1024], cov=4.0, dispersion=2.0**-20))
+    found = model.derivatives(qm.Parameters(coef=[1024], cov=4.0, dispersion=2.0**-20), tol=1e-5)
     within = -1.5 * np.log(2 * np.pi * 2.0**-40) - 1 - np.log(2)
     between = stats.norm.logpdf(means, scale=np.sqrt(4 + 2.0**-42))
     assert found.per_cluster == pytest.approx(within + between, abs=1e-5)

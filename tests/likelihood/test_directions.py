@@ -1,4 +1,4 @@
-"""A rule over only the directions that the non-Gaussian rows see, against rules over every effect."""
+"""A rule over only the directions that the non-Gaussian rows see, against one over every effect."""
 
 import numpy as np
 import oracles
@@ -97,5 +97,5 @@ def test_prediction_and_simulation_given_markers_and_other_rows(three_markers):
     chances = special.expit(mean + sd * x)
     expected = np.average(chances, weights=stats.norm.pdf(x) * (1 - chances) ** 2)
     assert fit.predict({"id": [0]}, history, submodel="test") == pytest.approx([expected], abs=1e-7)
-    draws = fit.simulate({"id": [0]}, history, submodel="test", rng=0, draws=20_000)
+    draws = fit.simulate({"test": {"id": [0]}}, history, rng=0, draws=20_000)["test"]
     assert draws.mean() == pytest.approx(expected, abs=0.015)

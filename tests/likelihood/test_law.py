@@ -286,3 +286,19 @@ def test_visits_that_depend_on_each_other():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call(binary_law(monotone=True))
+
+
+@pytest.mark.parametrize("custom", [False, True])
+def test_six_effects(custom):
+    """Each visit has an independent effect of its own, so the law is a product over the visits."""
+    y, r, u = np.array([0, 1, 1, 0, 1, 1]), np.array([1, 1, 0, 1, 1, 0]), np.linspace(-9, 9, 721)
+    outcome = qm.Conditional("bernoulli", np.full(6, 0.3), np.eye(6))
+    response = qm.Conditional("bernoulli", np.ones(6), -0.8 * np.eye(6))
+    if custom:
+        response = lambda b, r: special.log_expit((2 * r - 1) * (1 - 0.8 * b))  # noqa: E731
+    found = qm.SharedEffectLaw(outcome, response, qm.Normal(0, np.eye(6)), visits=6).joint(y, r)
+    chances = special.expit(np.outer(2 * y - 1, 0.3 + u))
+    chances *= special.expit(np.outer(2 * r - 1, 1 - 0.8 * u))
+    exact = np.log(np.average(chances, axis=1, weights=stats.norm.pdf(u))).sum()
+    assert found.converged
+    assert found.log_value == pytest.approx(exact, abs=1e-3)

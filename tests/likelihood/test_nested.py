@@ -308,3 +308,18 @@ def test_threads_share_a_model_and_change_no_bit():
         ):
             np.testing.assert_array_equal(found.per_cluster, expected.per_cluster)
             np.testing.assert_array_equal(found.information, expected.information)
+
+
+@pytest.mark.parametrize("sds", [(0.5, 0.5), (6.0, 1.0), (1.0, 6.0), (6.0, 6.0)])
+def test_regular_and_irregular_schools_in_one_pass(sds):
+    """With a large SD, a school of equal responses has an edge that no shared grid resolves."""
+    data = schools(outer=8, inner=3, sds=sds)
+    model = nested_model(data, data.bernoulli, "bernoulli")
+    found = model.derivatives(qm.Parameters(coef=COEF, cov=np.diag(sds) ** 2))
+
+    def exact(coef):
+        return brute_force(data, binary_rows(data), coef, sds, step=0.08)
+
+    assert found.per_cluster == pytest.approx(exact(COEF), abs=1e-6)
+    slopes = [(exact(COEF + step) - exact(COEF - step)) / 2e-4 for step in 1e-4 * np.eye(2)]
+    assert found.scores[:, :2] == pytest.approx(np.transpose(slopes), abs=1e-5)
