@@ -7,6 +7,8 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from .._checks import Floats, Integers
+from .._core import engine
+from .._core.records import RowBlock
 from ..data.rows import MEAN
 from ..families import LINKS
 from ..likelihood.coefficients import CoefficientMap
@@ -14,16 +16,19 @@ from ..likelihood.prepared import PartitionedModel, PerPartition, PreparedModel
 from .conditioning import Conditioned, require_independent
 
 _SLOPE_SHARE = 0.7  # Slopes usually vary less than intercepts.
+_LEAST_SPARE_ROWS = 20  # So many rows beyond the clusters' effects can tell slopes from noise.
 
 
 class OutcomeStart(NamedTuple):
     """An OutcomeStart holds one outcome's starting values, by the keys of its parameter blocks.
 
-    `effect_sd` is a likely SD for its effects, and `unit` is the natural unit of its predictor.
+    `effect_sd` is a likely SD for its first effect, of which the others have the `slope_share`.
+    `unit` is the natural unit of its predictor.
     """
 
     values: dict[str, Any]
     effect_sd: float
+    slope_share: float = _SLOPE_SHARE
     unit: float = 1.0
 
 
@@ -49,7 +54,8 @@ def outcome_start(
         return OutcomeStart(values, family.typical_effect_sd)
 
     found = model.each(_residual_sums, target, name=name, coef=values[MEAN], centre=centre)
-    within, between = _split_variance(*np.sum([own for own, _ in found], axis=0))
+    *of_means, spare_rows, unexplained = np.sum([own for own, _ in found], axis=0)
+    within, between = _split_variance(*of_means)
     if not within > (1e-15 * max(largest for _, largest in found)) ** 2:
         for each, full_name in zip(family.parameters, space.names_in(name, "family"), strict=True):
             if each.degenerate_at is not None and full_name not in held:
@@ -58,10 +64,15 @@ def outcome_start(
                     f"for, so {each.name} has no estimate; a mixed model cannot be fitted to it"
                 )
         within = 1.0
-    if family.parameters:
-        values["family"] = np.log(family.start_parameters(within)) - shifts / rows
     unit = np.sqrt(within + between) if LINKS[family.link].scale == "identity" else 1.0
-    return OutcomeStart(values, np.sqrt(max(between, 0.1 * within)), unit)
+    noise, variance, share = within, max(between, 0.1 * within), _SLOPE_SHARE
+    if spare_rows >= _LEAST_SPARE_ROWS:
+        noise = np.clip(unexplained / spare_rows, 1e-6 * within, within)
+        of_slope = (within - noise) / (layout.effect_columns - 1)
+        share = np.sqrt(max(of_slope / variance, 0.1))
+    if family.parameters:
+        values["family"] = np.log(family.start_parameters(noise)) - shifts / rows
+    return OutcomeStart(values, np.sqrt(variance), share, unit)
 
 
 def _first_sums(part: PreparedModel, name: str, known: Integers) -> tuple[Floats, int, Floats]:
@@ -115,7 +126,7 @@ def _products(
 def _residual_sums(
     part: PreparedModel, target: Floats, name: str, coef: Floats, centre: float
 ) -> tuple[Any, float]:
-    """Return the arguments of `_split_variance`, and the size of the largest target."""
+    """Return the sums for `_split_variance` and from `_beyond_slopes`, and the largest target."""
     outcome = part.outcomes[name]
     weights = np.bincount(outcome.layout.of(MEAN), coef, minlength=1)
     residuals = weights @ outcome.design[: len(weights)]
@@ -126,7 +137,22 @@ def _residual_sums(
     residuals -= np.repeat(means, sizes)
     means += centre
     sums = len(residuals), len(sizes), residuals @ residuals, means @ means, np.sum(1 / sizes)
-    return np.array(sums), max(target.max(), -target.min())
+    beyond = _beyond_slopes(outcome.block, residuals) if outcome.spec.family.parameters else (0, 0)
+    return np.array([*sums, *beyond]), max(target.max(), -target.min())
+
+
+def _beyond_slopes(block: RowBlock, residuals: Floats) -> tuple[int, float]:
+    """Return the rows and the sum of squares that each cluster's own regression leaves.
+
+    Without these, a dispersion would start by taking the variance of the slopes for noise.
+    """
+    if (count := block.effect_columns) < 2:
+        return 0, 0.0
+    offsets = block.row_offsets
+    leading = np.empty((count, count + 1, len(offsets) - 1))
+    engine.shorten_rows(block.design[:count], residuals, None, offsets, leading, None, None)
+    spare_rows = np.maximum(np.diff(offsets) - count, 0).sum()
+    return spare_rows, residuals @ residuals - np.square(leading[:, -1]).sum()
 
 
 def _split_variance(
@@ -155,10 +181,11 @@ def starting_vector(
     z = {name: coefficients.layouts[name].of(MEAN, "z") for name in spec.with_random_terms}
     columns = np.concatenate([conditioned[n].root[:, z[n]] / starts[n].effect_sd for n in z])
     sizes, root = np.linalg.norm(columns, axis=0), space.covariance.matrix(values)[:, 1:]
+    slope_shares = np.concatenate([np.full(len(z[n]), starts[n].slope_share) for n in z])
     for term in spec.random_terms:
         if own := [k for k in term.effects if k not in absent_effects]:
             names = [spec.effects[k] for k in own]
             triangle = require_independent(columns[:, own], sizes[own], names)
-            shares = np.where(np.array(own) == 0, 1.0, _SLOPE_SHARE)
+            shares = np.where(np.array(own) == 0, 1.0, slope_shares[own])
             root[np.ix_(own, own)] = dtrtri(triangle)[0] * shares
     return space.vector(values)

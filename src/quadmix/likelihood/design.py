@@ -67,8 +67,11 @@ class PreparedOutcome:
         in_order = [each if each is None or order is None else each[order] for each in vectors]
         block = row_block(family.kernel, offsets, self.layout.offsets, *in_order)
         self.block = block._replace(effect_columns=self.layout.effect_columns)
-        for k, column in enumerate(columns):
-            self.block.design[k, :-PADDING] = column if order is None else column[order]
+        for column, place in zip(columns, self.design, strict=True):
+            if order is None:
+                place[:] = column
+            else:  # Any mode but the default writes straight into the output.
+                np.take(np.asarray(column, np.float64), order, out=place, mode="clip")
         # Only these two cannot be read back from the block.
         others = (rows.weights, rows.time) if owners is None else (None, None)
         self._weights, self._time = (_sorted(each, order) for each in others)
