@@ -52,5 +52,5 @@ def _read_groups(name: str, table: Table) -> CodedIds:
     codes, labels = table.exact_categories(column)
     if column.kind == "categorical":  # Its labels come in the user's order.
         ranks, labels = pd.factorize(labels, sort=True)
-        codes = ranks[codes]
+        codes = codes if (np.diff(ranks) > 0).all() else ranks[codes]
     return CodedIds(codes, labels)

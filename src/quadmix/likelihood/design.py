@@ -64,14 +64,11 @@ class PreparedOutcome:
         self.layout, columns = _lay_out(spec, rows, identities)
         denominators = rows.trials if rows.exposure is None else rows.exposure
         vectors = rows.y, denominators, family.multipliers(rows.weights)
-        in_order = [each if each is None or order is None else each[order] for each in vectors]
+        in_order = [each if order is None else _sorted(each, order) for each in vectors]
         block = row_block(family.kernel, offsets, self.layout.offsets, *in_order)
         self.block = block._replace(effect_columns=self.layout.effect_columns)
         for column, place in zip(columns, self.design, strict=True):
-            if order is None:
-                place[:] = column
-            else:  # Any mode but the default writes straight into the output.
-                np.take(np.asarray(column, np.float64), order, out=place, mode="clip")
+            _sort_into(place, column, order)
         # Only these two cannot be read back from the block.
         others = (rows.weights, rows.time) if owners is None else (None, None)
         self._weights, self._time = (_sorted(each, order) for each in others)
@@ -111,7 +108,16 @@ class PreparedOutcome:
 
 
 def _sorted(values: Floats | None, order: Integers | None) -> Floats | None:
-    return values if values is None else values.copy() if order is None else values[order]
+    return None if values is None else _sort_into(np.empty(len(values)), values, order)
+
+
+def _sort_into(place: Floats, values: Any, order: Integers | None) -> Floats:
+    # This test spares a constant the sorting, and brings other values into the cache for it.
+    if order is None or (values == values[0]).all():
+        place[:] = values
+    else:  # Any mode but the default writes straight into the output.
+        np.take(np.asarray(values, np.float64), order, out=place, mode="clip")
+    return place
 
 
 def _lay_out(
