@@ -18,6 +18,7 @@ from .estimation.comparison import (
     Comparison,
     likelihood_ratio_test,
     require_comparable,
+    require_refined,
 )
 from .estimation.driver import ConvergenceWarning, estimate, warn_if_failed
 from .estimation.inference import (
@@ -355,7 +356,10 @@ class Fit(Immutable):
         if not self._result.sampled or self.loglik_error <= error:
             return self
         own = self._with_data("a comparison")
-        return Fit(own.with_error_within(self._result, error), own, self._encoders)
+        with Progress(own.options.progress):
+            refined = Fit(own.with_error_within(self._result, error), own, self._encoders)
+        require_refined(refined.loglik_error)
+        return refined
 
     def _refit(self, fixed: Mapping[str, float], start: Floats) -> "Fit":
         own, aliased = self._with_data("fitting again"), self._result.aliased

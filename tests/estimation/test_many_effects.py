@@ -13,6 +13,7 @@ from scipy.special import expit
 
 import quadmix as qm
 from quadmix.estimation import progress
+from quadmix.likelihood.backends import accuracy
 
 CASES = oracles.reference("many_effects")
 
@@ -89,6 +90,28 @@ def test_compare_refines_sampled_fits(sampled):
     )
     expected = 2 * (fine[1].loglik - fine[0].loglik)
     assert qm.compare(*rough).statistic == pytest.approx(expected, abs=0.03)
+
+
+def test_compare_refuses_an_error_that_it_cannot_remove(sampled, monkeypatch):
+    data, term, fit = sampled
+    monkeypatch.setattr(accuracy, "MOST_SAMPLES", 3000)
+    with pytest.raises(ValueError, match=r"cannot be found to 0\.01"):
+        qm.compare(fit, qm.fit(f"y ~ x1 + x2 + {term}", data, family="bernoulli"))
+
+
+@pytest.mark.parametrize(("outer", "inner"), [(5, 1), (1, 5)])
+def test_a_sampled_level_beside_one_on_grids(outer, inner):
+    """The SD of the other level is held near 0, which leaves the fit with the five effects."""
+    data, term = slopes(5, clusters=12, rows=30)
+    data = data.assign(finer=data.index // 10, coarser=data.id // 2)
+    other, term = "finer" if outer > inner else "coarser", term.replace("|", "||")
+    options = {"family": "bernoulli", "fixed": {f"sd[Intercept | {other}]": 1e-4}}
+    nested = qm.fit(f"y ~ x1 + {term} + (1 | {other})", data, **options)
+    single = qm.fit(f"y ~ x1 + {term}", data, family="bernoulli", tol=0.005)
+    assert nested.converged
+    assert nested.loglik == pytest.approx(single.loglik, abs=nested.loglik_error + 0.005)
+    assert nested.coef["x1"] == pytest.approx(single.coef["x1"], abs=0.03 * single.se["x1"])
+    assert nested.se["x1"] == pytest.approx(single.se["x1"], rel=0.02)
 
 
 def test_prediction_and_its_interval_from_sobol_points(sampled):

@@ -49,6 +49,14 @@ def require_comparable(result: FitResult, error: float) -> None:
         )
 
 
+def require_refined(error: float) -> None:
+    if not error <= _LARGEST_ERROR:
+        raise ValueError(
+            "within the limit on Sobol points, one log-likelihood cannot be found to "
+            f"{_LARGEST_ERROR}, which a test needs; compare their aic or bic, or use fewer effects"
+        )
+
+
 def likelihood_ratio_test(
     small: FitResult, large: FitResult, models: Iterable[PreparedModel], error: float
 ) -> Comparison:

@@ -25,6 +25,7 @@ _ROUGH_SAMPLES, _STEP_SAMPLES, _MOST_STEP_SAMPLES = 192, 768, 2**14
 _FIRST_RATE, _LATER_RATE = 0.78, 0.95
 # These errors in a typical cluster's value keep the estimates and standard errors to their promise.
 _GRID_STEP_ERROR, _SAMPLE_STEP_ERROR = 2e-3, 0.015
+_GRID_SHARE = 0.2  # In a sampled fit, any integrals by grids get this share of the error.
 _NESTED_LEEWAY = 0.3  # Nested derivatives are not recentred, and so need less error.
 
 
@@ -76,6 +77,8 @@ class AccuracyPlan:
         `tol`, the value is then found again on its own.
     finer
         One whose information may hold where the target's is doubtful, if there is one.
+    most_samples
+        With more Sobol points, a pass would be past the limit on its work.
     """
 
     tol: float
@@ -88,6 +91,7 @@ class AccuracyPlan:
     rough_is_far_cheaper: bool
     leeway: float = 1.0
     finer: Accuracy | None = None
+    most_samples: float = math.inf
 
     @property
     def samples(self) -> bool:
@@ -130,21 +134,23 @@ class AccuracyPlan:
         if not allowed < error < math.inf:
             return None
         ratio, tol = allowed / error, accuracy.tol or 0
+        if accuracy.samples is not None:
+            most = min(self.most_samples, _MOST_STEP_SAMPLES if for_steps else MOST_SAMPLES)
+            if accuracy.samples >= most or (accuracy.samples > most * ratio and not for_steps):
+                return None  # The error falls no faster than the number of points grows.
+            fall = max(1.1 / ratio, 1.3)
+            growth = min(fall, 4) ** (1 / _FIRST_RATE) * max(fall / 4, 1) ** (1 / _LATER_RATE)
+            tol = min(tol, _GRID_SHARE * allowed / self.weight)
+            return replace(
+                accuracy, tol=tol, samples=math.ceil(min(accuracy.samples * growth, most))
+            )
         if accuracy.pools:
             # A cluster's error is typically a third of its tolerance, but few may all be near it.
             shares = min(1.8, 0.1 * self.weight**0.5)
             tol = min(shares * allowed / self.weight, 0.5 * tol * ratio**0.5)
         else:
             tol *= min(max(0.1 * ratio, 1e-4), 1e-2)
-        if accuracy.samples is None:
-            return replace(accuracy, tol=max(tol, 1e-12)) if accuracy.tol != 1e-12 else None
-        most = _MOST_STEP_SAMPLES if for_steps else MOST_SAMPLES
-        if accuracy.samples >= most or (accuracy.samples > most * ratio and not for_steps):
-            return None  # The error falls no faster than the number of points grows.
-        fall = max(1.1 / ratio, 1.3)
-        growth = min(fall, 4) ** (1 / _FIRST_RATE) * max(fall / 4, 1) ** (1 / _LATER_RATE)
-        samples = min(accuracy.samples * growth, most)
-        return replace(accuracy, tol=0.2 * tol, samples=math.ceil(samples))
+        return replace(accuracy, tol=max(tol, 1e-12)) if accuracy.tol != 1e-12 else None
 
 
 def plan_accuracy(order: int | None, tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:
@@ -153,9 +159,12 @@ def plan_accuracy(order: int | None, tol: float | None, sizes: IntegralSizes) ->
     samples = any(prefers_samples(count, each) for count in sizes.directions)
     plan = _plan_samples(tol, sizes) if samples else _plan_grids(tol, sizes)
     if order is None or not sizes.directions:
-        counts = (4096 if samples and prefers_samples(d, 1) else 8**d for d in sizes.directions)
-        _require_feasible(math.prod(counts), sizes, "use fewer random effects, or a larger tol")
-        return plan
+        gridded = [d for d in sizes.directions if not (samples and prefers_samples(d, 1))]
+        nodes, sampled = 8 ** sum(gridded), len(sizes.directions) - len(gridded)
+        _require_feasible(nodes * 4096**sampled, sizes, "use fewer random effects, or a larger tol")
+        return replace(
+            plan, most_samples=(MAX_PASS_WORK / nodes / sizes.rows) ** (1 / (sampled or 1))
+        )
     if len(sizes.directions) == 1:
         check_grid(order, sizes.effects)
     _require_feasible(order**sizes.effects, sizes, "use order='auto', or a lower order")
@@ -180,7 +189,7 @@ def _plan_samples(tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:
     """The errors of the clusters add in squares. Those that see few directions still get grids."""
     tol, pools = tol or SAMPLE_TOLERANCE, sizes.clusters[0] >= _LEAST_POOLED
     each = _SAMPLE_STEP_ERROR * min(math.sqrt(tol / SAMPLE_TOLERANCE), 1)
-    on_grids = min(0.2 * tol / sizes.weight, 1e-4)
+    on_grids = min(_GRID_SHARE * tol / sizes.weight, 1e-4)
     target = Accuracy(None, True, on_grids, samples=_STEP_SAMPLES, pools=pools)
     return AccuracyPlan(
         tol=tol,
