@@ -7,6 +7,7 @@ the triangle's valley. So a maximum is not found again there: its quadratic mode
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import orth
 
 from .._checks import Floats
 from ..likelihood.objective import Evaluation
@@ -32,10 +33,19 @@ def carried_back(
         return is_converged and bool(np.square(root @ move).sum() / 2 < negligible)
 
     vector, moves = triangle.from_square(square, end, is_negligible)
+    information = (root @ moves).T @ (root @ moves)
+    # Two columns of zeros have a direction that the square root took for a rotation, and did not
+    # measure. No estimate depends on those columns, so they get the least curvature that it found.
+    covariance = triangle.fixed.space.covariance
+    zeros = ~covariance.root(vector).any(axis=0)
+    pairs = zip(covariance.entries, covariance.pairs, strict=True)
+    if zeros.sum() > 1:
+        span = orth(triangle.basis[[k for k, (_, column) in pairs if zeros[column]]].T)
+        information += abs(quadratic.curvatures).min() * span @ span.T
     return replace(
         found.point,
         vector=vector,
         value=found.point.value + quadratic.gain(step),
         gradient=np.zeros(moves.shape[1]),
-        information=(root @ moves).T @ (root @ moves),
+        information=information,
     )

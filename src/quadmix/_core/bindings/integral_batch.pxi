@@ -137,7 +137,7 @@ cdef class IntegralBatch:
         for k in range(q):
             # Gauss-Hermite needs a smooth integrand. A user's counts as one only if nearly normal.
             slopes.rows[k] = 0.85 if check.near_normal else INFINITY
-            if self.log_concave:
+            if self.kind == FAMILIES:
                 slopes.rows[k] = 0.1 + 2.0 * check.roughness
             variance = 0.0
             for j in range(k + 1):
@@ -180,6 +180,8 @@ cdef class IntegralBatch:
         return search.state != SEARCHING
 
     cdef void end_check(self, Integral* integral) noexcept nogil:
+        if self.kind == FAMILIES:
+            trust_one_peak(&integral.check)
         if integral.check.shape == MULTIMODAL:
             integral.phase = FIND_SECOND_MODE
             begin_search(integral.second, integral.check.restart, self.settings.q)
@@ -199,6 +201,7 @@ cdef class IntegralBatch:
             else:
                 integral.phase = CHECK_SHAPE
                 begin_check(&integral.check, integral.search, self.log_concave, q)
+                integral.check.measures_roughness = self.kind == FAMILIES
         elif integral.phase == CHECK_SHAPE:
             if not advance_check(&integral.check, grid, &self.points, self.sums.point_values):
                 return

@@ -91,7 +91,7 @@ cdef void check_shape(
     batch, search, check, q = integrand.batch, &modes.searches[n], &modes.checks[n], settings.q
     select_cluster(batch, batch.first + n)
     cdef bint several = search_from_outliers(modes, batch, settings, n)
-    cdef bint finished = False, shoulder = False
+    cdef bint finished = False
     begin_check(check, search, False, q)
     if settings.rough:
         return
@@ -101,7 +101,6 @@ cdef void check_shape(
         if stopped(batch):
             return
         finished = advance_check(check, &grid, &modes.points, integrand.sums.point_values)
-        shoulder |= has_shoulder(&grid, &modes.points, integrand.sums.point_values)
     if check.shape == MULTIMODAL:
         begin_search(modes.second, check.restart, q)
         run_searches(batch, modes.second, batch.first + n, 1, settings.mode_tolerance)
@@ -113,8 +112,6 @@ cdef void check_shape(
             check.shape = UNIMODAL
         else:
             choose_mode(search, modes.second, settings.method == AUTOMATIC, q)
-    # A built-in family is smooth on a known scale, so convexity without a shoulder is harmless.
-    if check.shape == UNIMODAL and not shoulder:
-        check.shape = NEARLY_CONCAVE
+    trust_one_peak(check)
     if several or (check.shape == MULTIMODAL and batch.model.traits & HEAVY_TAILS):
         check.shape = MODES_LOCATED

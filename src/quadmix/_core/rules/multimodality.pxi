@@ -15,6 +15,7 @@ cdef enum Shape:
 cdef struct ShapeCheck:
     Shape shape
     bint near_normal  # Wherever there is mass, the curvature is from half to twice the mode's.
+    bint shoulder, measures_roughness
     double roughness  # There the log of the curvature changes by at most this much in an SD.
     int direction  # This numbers the line that is read next.
     double max_distance  # The lines reach at most this many SDs from the mode.
@@ -52,6 +53,7 @@ cdef void begin_check(ShapeCheck* check, ModeSearch* search, bint concave, int q
         set_diagonal(search.scale, 0.05, q)
     check.shape, check.direction, check.restart_value = NEARLY_CONCAVE, 0, -INFINITY
     check.near_normal, check.roughness, check.irregular = True, 0.0, False
+    check.shoulder = check.measures_roughness = False
     check.max_distance = 10.0 if concave else INFINITY
     check.radius = sqrt(2.0 * (depth + 36.0))
 
@@ -122,36 +124,6 @@ cdef inline void note_rise(ShapeCheck* check, const Grid* grid, int i, double va
             check.restart[k] = grid.centre[k] + grid.axes[0].nodes[k * MAX_POINTS + i]
 
 
-cdef bint advance_check(
-    ShapeCheck* check, const Grid* grid, const PointList* points, const double* values
-) noexcept nogil:
-    """Read the values on one line, and return whether it was the last."""
-    cdef const double* at = points.distances
-    cdef int count = grid.axes[0].count
-    cdef double inward
-    for i in range(count):
-        if values[i] == -INFINITY:
-            continue
-        slack = 1e-3 + 1e-9 * fabs(values[i])
-        inward = values[i + 1] if i < points.middle else values[i - (i > points.middle)]
-        if values[i] > inward + slack:
-            note_rise(check, grid, i, values[i])
-        elif check.shape == NEARLY_CONCAVE and 0 < i < count - 1:
-            # A concave function lies above the straight line between the neighbouring points.
-            behind, ahead = at[i] - at[i - 1], at[i + 1] - at[i]
-            above = values[i] - (values[i - 1] * ahead + values[i + 1] * behind) / (behind + ahead)
-            if above < -slack:
-                check.shape = UNIMODAL
-            if values[i] > values[points.middle] - 36.0:
-                curvature = 2.0 * above / (behind * ahead)
-                check.near_normal &= 0.5 < curvature < 2.0
-                if check.max_distance < INFINITY:
-                    change = fabs(log(larger(curvature, 0.05))) / larger(fabs(at[i]), 1.5)
-                    check.roughness = larger(check.roughness, change)
-    check.direction += 1
-    return check.direction == grid.q * grid.q
-
-
 cdef bint has_shoulder(
     const Grid* grid, const PointList* points, const double* values
 ) noexcept nogil:
@@ -170,6 +142,43 @@ cdef bint has_shoulder(
                 return True
             steepest, i = larger(steepest, fall), i + side
     return False
+
+
+cdef bint advance_check(
+    ShapeCheck* check, const Grid* grid, const PointList* points, const double* values
+) noexcept nogil:
+    """Read the values on one line, and return whether it was the last."""
+    cdef const double* at = points.distances
+    cdef int count = grid.axes[0].count
+    cdef double inward
+    for i in range(count):
+        if values[i] == -INFINITY:
+            continue
+        slack = 1e-3 + 1e-9 * fabs(values[i])
+        inward = values[i + 1] if i < points.middle else values[i - (i > points.middle)]
+        if values[i] > inward + slack:
+            note_rise(check, grid, i, values[i])
+        elif check.shape <= UNIMODAL and 0 < i < count - 1:
+            # A concave function lies above the straight line between the neighbouring points.
+            behind, ahead = at[i] - at[i - 1], at[i + 1] - at[i]
+            above = values[i] - (values[i - 1] * ahead + values[i + 1] * behind) / (behind + ahead)
+            if above < -slack:
+                check.shape = UNIMODAL
+            if values[i] > values[points.middle] - 36.0:
+                curvature = 2.0 * above / (behind * ahead)
+                check.near_normal &= 0.5 < curvature < 2.0
+                if check.measures_roughness:
+                    change = fabs(log(larger(curvature, 0.05))) / larger(fabs(at[i]), 1.5)
+                    check.roughness = larger(check.roughness, change)
+    check.shoulder |= has_shoulder(grid, points, values)
+    check.direction += 1
+    return check.direction == grid.q * grid.q
+
+
+cdef inline void trust_one_peak(ShapeCheck* check) noexcept nogil:
+    """A built-in family is smooth, so in its integrand convexity without a shoulder is harmless."""
+    if check.shape == UNIMODAL and not check.shoulder:
+        check.shape = NEARLY_CONCAVE
 
 
 cdef void choose_mode(ModeSearch* kept, ModeSearch* other, bint covering, int q) noexcept nogil:

@@ -70,8 +70,9 @@ class OuterIntegral(ShiftedPasses):
             shares = np.exp(heights - self.highest[own])
             power = 2 if self.scheme.samples and not self.scheme.common_points else 1
             errors = np.add.reduceat(found.errors**power, edges[:-1]) ** (1 / power)
-            errors = np.where(shares > 0, shares * errors, 0)
-            statuses = np.maximum.reduceat(found.statuses, edges[:-1]) * (shares > 1e-6)
+            matters = shares > 1e-6  # Elsewhere even an unknown error is taken to be 1 at most.
+            errors = np.where(shares > 0, shares * np.where(matters, errors, errors.clip(max=1)), 0)
+            statuses = np.maximum.reduceat(found.statuses, edges[:-1]) * matters
             np.maximum.at(self.inner_errors, own, errors)
             np.maximum.at(self.inner_statuses, own, statuses)
         return values
