@@ -12,7 +12,6 @@ from .parameterization import MERE_ROTATION
 from .problem import FitProblem, LocalMaximum
 from .trust_region import Termination
 
-_FLAT = 1e-4  # This curvature gives a standard error of 100 in the linear predictor.
 _MOST_NAMED = 8
 _MOST_PRECISION = 2e13  # The information's rounding error is about this times 1e-16.
 
@@ -37,10 +36,8 @@ class Diagnosis:
         self.problem, self.maximum, self.space = problem, maximum, problem.space
         self.coordinates, self.termination = maximum.coordinates, maximum.found.termination
         self.point, self.quadratic = maximum.found.point, maximum.found.quadratic
-        self.vector, scale = self.point.vector, problem.scale
-        # Short of the exact maximum, a curvature is known only to about the size of the slopes.
-        blur = 3 * float(np.linalg.norm(self.quadratic.slopes)) * (not self.quadratic.is_settled)
-        self.least_curvature = float(np.clip(blur, _FLAT * scale, 0.1 * scale))
+        self.vector = self.point.vector
+        self.least_curvature = self.quadratic.least_known_curvature(problem.scale)
         self.flat: Booleans = self.quadratic.curvatures < self.least_curvature
 
     def report(self) -> ConvergenceReport:

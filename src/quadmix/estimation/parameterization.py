@@ -59,6 +59,15 @@ class Parameterization:
         shares: Floats = 1 - rotating / np.maximum(np.square(moves).sum(axis=0), 1e-300)
         return shares
 
+    def changes_of_law(self, vector: Floats, directions: Floats) -> Floats:
+        """Return how fast each direction changes the means and covariances of the predictors."""
+        coefficients = self.objective.scaled_coefficients(vector)
+        moves = (self._moves(vector) @ directions).T.reshape(-1, *coefficients.shape)
+        half = moves[:, :, 1:] @ coefficients[:, 1:].T
+        changes = np.concatenate([moves[:, :, :1], half + half.swapaxes(1, 2)], axis=2)
+        sizes: Floats = np.linalg.norm(changes, axis=(1, 2))
+        return sizes
+
     def least_effective_share(self, vector: Floats) -> float:
         """Return the smallest such share that any combination of the directions has."""
         rotations = self._rotations(vector)

@@ -26,6 +26,7 @@ _INFORMATION_TOLERANCE = 2e-3  # A standard error then has half this relative er
 # A rough rule measures a change of the information by these shares well enough for the promise.
 _SLIGHT_CHANGE, _SLIGHT_SAMPLED_CHANGE = 0.03, 0.1
 _MOST_SQUARE_ROOTS = 3  # Far from where it was chosen, a square root has valleys too.
+_SLIGHT_CHANGE_OF_LAW = 0.25  # A variance changes this fast where its SD is an eighth.
 _NARROW = 0.1  # A move that changes the model by a smaller share lies along a narrow valley.
 
 
@@ -143,7 +144,8 @@ class Search:
             vector = vector if near else self._next_vector(found)
         self.has_left_rough = True
         if plan.information is InformationQuality.CONTROLLED:
-            return self._refine_accuracy(self._optimise(self._with_shortcut(plan.target), vector))
+            found = self._refine_accuracy(self._optimise(self._with_shortcut(plan.target), vector))
+            return self._with_resolved_curvatures(found) if plan.is_loose else found
         # Where the information is too poor for the steps or for the standard errors, secants and
         # then differences of the exact gradient take over.
         if not is_poor:
@@ -275,6 +277,22 @@ class Search:
             if not found.point.error / scale < 0.7 * error:
                 break
         return found
+
+    def _with_resolved_curvatures(self, found: OptimizeResult) -> OptimizeResult:
+        """Raise the slight curvatures of those axes that only move a variance near 0.
+
+        The likelihood falls as the fourth power of such an SD, so a loose rule's error can decide
+        the sign of its curvature. That says nothing against the maximum.
+        """
+        quadratic = found.quadratic
+        least = quadratic.least_known_curvature(self.settings.scale)
+        slight = np.flatnonzero(quadratic.curvatures < least)
+        if found.termination is not Termination.CONVERGED or not len(slight):
+            return found
+        changes = self.coordinates.changes_of_law(found.point.vector, quadratic.axes[:, slight])
+        curvatures, raised = quadratic.curvatures.copy(), slight[changes < _SLIGHT_CHANGE_OF_LAW]
+        curvatures[raised] = np.maximum(abs(curvatures[raised]), 2 * least)
+        return replace(found, quadratic=replace(quadratic, curvatures=curvatures))
 
     def _least_curvature(self, found: OptimizeResult) -> float:
         """Axes that only rotate the covariance's root are left out, as they change no result."""

@@ -15,6 +15,7 @@ from ..likelihood.objective import Evaluation
 from .constraints import FixedParameters
 
 SHORT_MOVE = 0.02  # Over such a move of the linear predictors, the likelihood is a quadratic.
+_FLAT = 1e-4  # This curvature gives a standard error of 100 in the linear predictor.
 _STEADY = 0.005  # A standard error changes by half the share that a curvature does.
 
 Evaluate = Callable[[Floats, Evaluation | None], Evaluation | None]
@@ -68,6 +69,11 @@ class QuadraticModel:
         """Whether the remaining step is too short to change even the least curvature by 1%."""
         return bool(np.linalg.norm(self.slopes) < 0.01 * self.curvatures.min(initial=np.inf))
 
+    def least_known_curvature(self, scale: float) -> float:
+        """Short of the exact maximum, a curvature is known only to about the size of the slopes."""
+        blur = 3 * float(np.linalg.norm(self.slopes)) * (not self.is_settled)
+        return float(np.clip(blur, _FLAT * scale, 0.1 * scale))
+
     def step_within(self, radius: float, noise: float) -> Floats:
         curvatures, shift = self.safe_curvatures, 0.0
         step = self.newton_step
@@ -99,6 +105,9 @@ class QuadraticModel:
 
     def gain(self, step: Floats) -> float:
         return float(step @ (self.slopes - 0.5 * self.curvatures * step))
+
+    def gain_by_slopes(self, step: Floats, end: "QuadraticModel") -> float:
+        return float(step @ (self.slopes + self.axes.T @ end.axes @ end.slopes) / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +143,7 @@ def trust_region_newton(
 
     `interrupt` sees every point, its quadratic model and the number of steps, and may stop it.
     """
-    evaluations, stalls = 0, 0
+    evaluations, stalls, least = 0, 0, np.inf
     quadratic, before = quadratic_at(point, fixed, basis), None
     while True:
         error = np.nan_to_num(point.error, posinf=0)
@@ -158,10 +167,14 @@ def trust_region_newton(
         if trial is None or not trial.value > point.value - (noise if expected < 10 * noise else 0):
             radius, stalls = length / 4, stalls + (expected < noise)
             continue
-        gain, before = trial.value - point.value, quadratic
-        if expected > 10 * noise and gain < 0.25 * expected:
-            radius = length / 2
+        gain, ahead = trial.value - point.value, quadratic_at(trial, fixed, basis)
+        is_measured = expected > 10 * noise
+        # Where the error of the values hides the gain, the slopes at both ends still show it.
+        judged = gain if is_measured else quadratic.gain_by_slopes(step, ahead)
+        if (is_measured or expected < 10 * error) and judged < 0.25 * expected:
+            radius = length / (2 if judged > -expected else 4)
         elif length > 0.9 * radius:
             radius *= 2
-        point, quadratic = trial, quadratic_at(trial, fixed, basis)
-        stalls = stalls + 1 if gain < noise and quadratic.decrement > 0.6 * before.decrement else 0
+        point, quadratic, before = trial, ahead, quadratic
+        least = before.decrement if gain >= noise else min(least, before.decrement)
+        stalls = stalls + 1 if gain < noise and quadratic.decrement > 0.6 * least else 0
