@@ -146,6 +146,19 @@ def test_slopes_that_do_not_vary_end_at_a_proper_maximum(effects, seed):
     assert fit.se["x1"] == pytest.approx(spread, rel=0.2)
 
 
+@pytest.mark.parametrize(("effects", "bar", "seed"), [(7, "||", 176), (7, "||", 246), (5, "|", 9)])
+def test_noise_in_the_curvature_of_an_sd_of_zero_is_no_failure(effects, bar, seed):
+    """In these data one SD has hardly any curvature at 0, and sampling can make it negative."""
+    data, term = slopes(effects, clusters=40, rows=12, slope_sd=0, seed=seed)
+    formula = f"y ~ x1 + {term.replace('|', bar)}"
+    fit, finer = (qm.fit(formula, data, family="bernoulli", tol=tol) for tol in (None, 0.003))
+    assert fit.converged
+    assert fit.loglik == pytest.approx(finer.loglik, abs=fit.loglik_error + 0.003)
+    for name, value in finer.coef.items():
+        assert fit.coef[name] == pytest.approx(value, abs=0.03 * finer.se[name])
+        assert fit.se[name] == pytest.approx(finer.se[name], rel=0.02)
+
+
 @pytest.mark.parametrize(("effects", "clusters"), [(2, 300), (3, 60), (4, 30)])
 def test_loose_steps_keep_the_promise(effects, clusters):
     """At the estimates, a strict rule must give the same value and information, and no slope."""

@@ -1,4 +1,4 @@
-"""This module spares a search the costly passes with derivatives on its finest rules."""
+"""This module lets a search take its steps on loose rules, and still end at an exact maximum."""
 
 from dataclasses import dataclass, replace
 
@@ -7,10 +7,12 @@ import numpy as np
 from .._checks import Floats
 from ..likelihood.backends.accuracy import AccuracyPlan
 from ..likelihood.objective import Evaluation, Objective
-from .trust_region import Evaluate
+from .parameterization import Parameterization
+from .trust_region import Evaluate, OptimizeResult, Termination
 
 REFINEMENTS = 3
 _SHORT_STEP, _LONGEST_STEP = 0.05, 0.4  # These are squared lengths, in standard errors.
+_SLIGHT_CHANGE_OF_LAW = 0.25  # A variance changes this fast where its SD is an eighth.
 
 
 @dataclass(eq=False)
@@ -62,6 +64,25 @@ class ShortSteps:
 def _information(point: Evaluation) -> Floats:
     assert point.information is not None
     return point.information
+
+
+def with_resolved_curvatures(
+    found: OptimizeResult, coordinates: Parameterization, scale: float
+) -> OptimizeResult:
+    """Raise the slight curvatures of those axes that only move a variance near 0.
+
+    The likelihood falls as the fourth power of such an SD, so a loose rule's error can decide the
+    sign of its curvature. That says nothing against the maximum.
+    """
+    quadratic = found.quadratic
+    least = quadratic.least_known_curvature(scale)
+    slight = np.flatnonzero(quadratic.curvatures < least)
+    if found.termination is not Termination.CONVERGED or not len(slight):
+        return found
+    changes = coordinates.changes_of_law(found.point.vector, quadratic.axes[:, slight])
+    curvatures, raised = quadratic.curvatures.copy(), slight[changes < _SLIGHT_CHANGE_OF_LAW]
+    curvatures[raised] = np.maximum(abs(curvatures[raised]), 2 * least)
+    return replace(found, quadratic=replace(quadratic, curvatures=curvatures))
 
 
 def with_value_within(

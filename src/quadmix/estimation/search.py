@@ -11,7 +11,7 @@ from ..likelihood.objective import Evaluation, Objective
 from .boundaries import Boundary, InfiniteLimit, NewtonStep, Pinned, zero_variances
 from .parameterization import MERE_ROTATION, Parameterization
 from .progress import Progress
-from .refinement import REFINEMENTS, ShortSteps, with_value_within
+from .refinement import REFINEMENTS, ShortSteps, with_resolved_curvatures, with_value_within
 from .square_root import carried_back
 from .trust_region import (
     Evaluate,
@@ -26,7 +26,6 @@ _INFORMATION_TOLERANCE = 2e-3  # A standard error then has half this relative er
 # A rough rule measures a change of the information by these shares well enough for the promise.
 _SLIGHT_CHANGE, _SLIGHT_SAMPLED_CHANGE = 0.03, 0.1
 _MOST_SQUARE_ROOTS = 3  # Far from where it was chosen, a square root has valleys too.
-_SLIGHT_CHANGE_OF_LAW = 0.25  # A variance changes this fast where its SD is an eighth.
 _NARROW = 0.1  # A move that changes the model by a smaller share lies along a narrow valley.
 
 
@@ -145,7 +144,9 @@ class Search:
         self.has_left_rough = True
         if plan.information is InformationQuality.CONTROLLED:
             found = self._refine_accuracy(self._optimise(self._with_shortcut(plan.target), vector))
-            return self._with_resolved_curvatures(found) if plan.is_loose else found
+            if not plan.is_loose:
+                return found
+            return with_resolved_curvatures(found, self.coordinates, self.settings.scale)
         # Where the information is too poor for the steps or for the standard errors, secants and
         # then differences of the exact gradient take over.
         if not is_poor:
@@ -265,11 +266,15 @@ class Search:
         plan, scale = self.settings.plan, self.settings.scale
         for _ in range(REFINEMENTS if plan.is_loose else 1):
             error = found.point.error / scale
-            if found.termination is not Termination.CONVERGED:
+            # Close to the maximum, the jumps of a loose rule's gradient can stall a search.
+            is_close = plan.is_loose and found.quadratic.decrement < scale
+            stalled = is_close and found.termination is Termination.STUCK
+            if found.termination is not Termination.CONVERGED and not stalled:
                 break
             if plan.is_loose and self._is_in_valley(found.point.vector):
                 return replace(found, termination=Termination.ILL_CONDITIONED)
             allowed = plan.allowed_at_step(self._least_curvature(found) / scale)
+            allowed = min(allowed, error / 3) if stalled else allowed
             finer = plan.tightened(found.point.accuracy, error, allowed, for_steps=True)
             if finer is None:
                 break
@@ -277,22 +282,6 @@ class Search:
             if not found.point.error / scale < 0.7 * error:
                 break
         return found
-
-    def _with_resolved_curvatures(self, found: OptimizeResult) -> OptimizeResult:
-        """Raise the slight curvatures of those axes that only move a variance near 0.
-
-        The likelihood falls as the fourth power of such an SD, so a loose rule's error can decide
-        the sign of its curvature. That says nothing against the maximum.
-        """
-        quadratic = found.quadratic
-        least = quadratic.least_known_curvature(self.settings.scale)
-        slight = np.flatnonzero(quadratic.curvatures < least)
-        if found.termination is not Termination.CONVERGED or not len(slight):
-            return found
-        changes = self.coordinates.changes_of_law(found.point.vector, quadratic.axes[:, slight])
-        curvatures, raised = quadratic.curvatures.copy(), slight[changes < _SLIGHT_CHANGE_OF_LAW]
-        curvatures[raised] = np.maximum(abs(curvatures[raised]), 2 * least)
-        return replace(found, quadratic=replace(quadratic, curvatures=curvatures))
 
     def _least_curvature(self, found: OptimizeResult) -> float:
         """Axes that only rotate the covariance's root are left out, as they change no result."""
