@@ -22,7 +22,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import oracles
 
 SIZES = 500, 50_000  # rows
-TERMS = ["1", "t", "a", "b"]
+TERMS = ["1", "t", "a", "b", "w0", "w1"]
 
 
 def simulate(rows, family="bernoulli", link="logit", effects=1, size=6, giant=False, wide=0):
@@ -35,8 +35,8 @@ def simulate(rows, family="bernoulli", link="logit", effects=1, size=6, giant=Fa
         rng.normal(0, 0.7, (rows, 3 + wide)),
         columns=["t", "a", "b", *(f"w{k}" for k in range(wide))],
     )
-    z = np.column_stack([np.ones(rows), data.t, data.a, data.b])[:, :effects]
-    b = rng.normal(size=(groups.max() + 1, effects)) * [1.0, 0.6, 0.5, 0.4][:effects]
+    z = np.column_stack([np.ones(rows), data])[:, :effects]
+    b = rng.normal(size=(groups.max() + 1, effects)) * [1.0, 0.6, 0.5, 0.4, 0.4, 0.4][:effects]
     options = oracles.random_options(np.random.default_rng(0), family, rows)
     eta = (0.2 + 0.5 * data.t - 0.3 * data.a).to_numpy() + (z * b[groups]).sum(axis=1)
     fixed = " + ".join(data.columns)
@@ -95,12 +95,11 @@ def joint(rows, family, association):
     return partial(qm.fit_joint, submodels, workers=1)
 
 
-def nested(rows, family, link, effects):
-    arguments = simulate(rows, family, link, effects, size=50)
-    data = arguments["data"].assign(part=np.arange(rows) % 10)
-    return partial(
-        qm.fit, **arguments | {"data": data, "formula": arguments["formula"] + " + (1 | id:part)"}
-    )
+def nested(rows, family, link, effects, fixed=""):
+    arguments, numbers = simulate(rows, family, link, effects, size=50), np.arange(rows)
+    data = arguments["data"].assign(part=numbers % 10, level=numbers % (rows // 167 + 1))
+    formula = f"{arguments['formula']} + (1 | id:part){fixed}"
+    return partial(qm.fit, **arguments | {"data": data, "formula": formula})
 
 
 def factors(rows, mixing):
@@ -139,10 +138,10 @@ def cases():
                 f"`fit`, {family} {link}, q = {effects}",
                 partial(fit_of, family=family, link=link, effects=effects),
             )
-    for effects in (3, 4):
+    for effects in (3, 4, 6):
         yield (
             f"`fit`, {effects} effects, 25 rows a cluster",
-            partial(fit_of, effects=effects, size=25),
+            partial(fit_of, effects=effects, size=25, wide=max(effects - 4, 0)),
         )
     for size in (2, 5000):
         yield f"`fit`, {size:,} rows a cluster", partial(fit_of, size=size)
@@ -166,6 +165,10 @@ def cases():
             f"nested `fit`, {family}, {effects} + 1 effects",
             partial(nested, family=family, link=link, effects=effects),
         )
+    yield (
+        "nested `fit`, bernoulli, a factor of 3 or 300 levels",
+        partial(nested, family="bernoulli", link="logit", effects=1, fixed=" + C(level)"),
+    )
     uses = {
         "`predict`, population": lambda fit, data: fit.predict(data, workers=1),
         "`predict`, with history": lambda fit, data: fit.predict(data, data, workers=1),

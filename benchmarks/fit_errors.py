@@ -57,12 +57,13 @@ def errors(arguments, tol):
     if not reference.converged:
         return None
     names = [k for k in fit.names if np.isfinite(fit.se[k] + reference.se[k])]
+    unpromised = ("cor", "sd") if "Sobol" in str(fit.summary()) else "cor"
     gap = abs(fit.loglik - reference.loglik)
     return (
         gap,
         gap > fit.loglik_error + reference.loglik_error,
         max(abs(fit.estimates[k] - reference.estimates[k]) / reference.se[k] for k in names),
-        max(abs(fit.se[k] / reference.se[k] - 1) for k in names if not k.startswith("cor")),
+        max(abs(fit.se[k] / reference.se[k] - 1) for k in names if not k.startswith(unpromised)),
         not fit.converged,
     )
 
