@@ -141,6 +141,10 @@ class Search:
             if found.termination is Termination.ILL_CONDITIONED and plan.is_loose:
                 return found
             vector = vector if near else self._next_vector(found)
+            is_rough_maximum = found.termination is Termination.CONVERGED and plan.is_loose
+            if is_rough_maximum and self._is_in_valley(vector):  # This spares one costly pass.
+                self.has_left_rough, point = True, replace(found.point, vector=vector)
+                return replace(found, point=point, termination=Termination.ILL_CONDITIONED)
         self.has_left_rough = True
         if plan.information is InformationQuality.CONTROLLED:
             found = self._refine_accuracy(self._optimise(self._with_shortcut(plan.target), vector))

@@ -181,11 +181,16 @@ def starting_vector(
     z = {name: coefficients.layouts[name].of(MEAN, "z") for name in spec.with_random_terms}
     columns = np.concatenate([conditioned[n].root[:, z[n]] / starts[n].effect_sd for n in z])
     sizes, root = np.linalg.norm(columns, axis=0), space.covariance.matrix(values)[:, 1:]
-    slope_shares = np.concatenate([np.full(len(z[n]), starts[n].slope_share) for n in z])
+    shares = np.ones(len(sizes))
+    for name, indices in reversed(z.items()):
+        # An outcome's first effect is usually its intercept, which may come again at another level.
+        if len(seen := np.flatnonzero(conditioned[name].root[:, indices].any(axis=0))):
+            is_first = np.take(indices, seen) == indices[seen[0]]
+            shares[seen] = np.where(is_first, _SLOPE_SHARE, starts[name].slope_share)
+            shares[seen[0]] = 1.0
     for term in spec.random_terms:
         if own := [k for k in term.effects if k not in absent_effects]:
             names = [spec.effects[k] for k in own]
             triangle = require_independent(columns[:, own], sizes[own], names)
-            shares = np.where(np.array(own) == 0, 1.0, slope_shares[own])
-            root[np.ix_(own, own)] = dtrtri(triangle)[0] * shares
+            root[np.ix_(own, own)] = dtrtri(triangle)[0] * shares[own]
     return space.vector(values)
