@@ -159,6 +159,13 @@ def differentiate_pairs(
     pair_scores: _Floats,  # (pairs, clusters)
     information: _Floats | None,  # zeros (pairs, pairs), for the upper triangle
 ) -> None: ...
+def cross_pairs(
+    design: _Floats,  # (rows, width, clusters), times the clusters' weights
+    table: _Floats,  # (rows, columns, clusters)
+    scores: _Floats,  # (1, columns, clusters)
+    pairs: _Integers,  # (pairs, 2)
+    information: _Floats,  # (pairs, width)
+) -> None: ...
 def turn_roots(
     slopes: _Floats,  # (clusters, rows, effects)
     roots: _Floats,  # (clusters, effects, effects)

@@ -143,6 +143,35 @@ def differentiate_pairs(
                 n = 0
 
 
+def cross_pairs(
+    const double[:, :, ::1] design, const double[:, :, ::1] table, const double[:, :, ::1] scores,
+    const int64_t[:, ::1] pairs, double[:, ::1] information,
+):
+    """Write the information between each pair and the coefficient of each column of a design."""
+    cdef int rows = table.shape[0], columns = table.shape[1], width = design.shape[1]
+    scratch = Scratch(((pairs.shape[0] + rows) * width + (rows + 1) * columns) * LANES)
+    cdef vec* sums = <vec*>scratch.data
+    cdef vec* own_design = sums + pairs.shape[0] * width
+    cdef vec* own_table = own_design + rows * width
+    cdef vec* own_scores = own_table + rows * columns
+    cdef vec change
+    with nogil:
+        for c from 0 <= c < table.shape[2] by LANES:
+            load_table(own_design, design, c)
+            load_table(own_table, table, c)
+            load_table(own_scores, scores, c)
+            for t in range(pairs.shape[0]):
+                left, right = pairs[t, 0], pairs[t, 1]
+                for k in range(rows):
+                    change = own_table[k * columns + left] * own_scores[right]
+                    change += own_table[k * columns + right] * own_scores[left]
+                    for column in range(width):
+                        sums[t * width + column] += change * own_design[k * width + column]
+        for t in range(pairs.shape[0]):
+            for column in range(width):
+                information[t, column] = lane_sum(sums[t * width + column])
+
+
 def turn_roots(const double[:, :, ::1] slopes, double[:, :, ::1] roots, int64_t[::1] ranks):
     """Rotate each root so that the slopes on its columns fill the first `ranks` of them."""
     cdef int rows = slopes.shape[1], q = slopes.shape[2], stride = q + MAX_LANES

@@ -159,10 +159,9 @@ class GaussianDerivatives:
             )
             weighted = table[:, :width] * weights
             information[:width, :width] = gram(weighted, table[:, :width])
-            crossed = products(weighted, of_paired) @ scores_of_paired[0].T
-            information[width:, :width] = self._joining_scales(
-                (crossed[:, left, right] + crossed[:, right, left]).T
-            )
+            crossed = np.empty((len(left), width))
+            engine.cross_pairs(weighted, of_paired, scores_of_paired[:1], self.pairs, crossed)
+            information[width:, :width] = self._joining_scales(crossed)
             information[:width, width:] = information[width:, :width].T
             scales = np.arange(self.coefficients.first_scale, len(scores))
             information[scales, scales] -= 2 * gradient[scales]

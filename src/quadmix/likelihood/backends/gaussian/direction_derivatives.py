@@ -41,6 +41,7 @@ class DirectionDerivatives:
         self.effects = own["effect"][self.is_carrier]
         self.plain = own[~self.is_carrier]
         self.plain["block"] = np.searchsorted(others.blocks, self.plain["block"])
+        self._by_rank: dict[int, tuple[Any, Any]] = {}
 
     def _engine_wanted(self, rank: int) -> tuple[Any, Any]:
         """Return the coefficients of F that the rows see, sorted, and where each has gone."""
@@ -57,7 +58,9 @@ class DirectionDerivatives:
     ) -> tuple[Integrals, Floats, Floats | None]:
         """Return F, and its first and any second derivatives in all its coefficients."""
         (count, axes, _), z = reduction.transforms.shape, len(self.others.carriers)
-        wanted, order = self._engine_wanted(reduction.rank)
+        if reduction.rank not in self._by_rank:
+            self._by_rank[reduction.rank] = self._engine_wanted(reduction.rank)
+        wanted, order = self._by_rank[reduction.rank]
         run = self.others.engine_pass(request, reduction)
         found, gradients, uppers = run.derivatives(request._replace(wanted=wanted))
         entries = np.arange(z * axes + len(self.plain))
@@ -122,10 +125,13 @@ class DirectionDerivatives:
         by_root = (-0.5 * seen[:, :, 1:] @ quadratic.reshape(count, r, -1)).reshape(by_mean.shape)
         moved = second[:, :, : z * axes] @ indirect
         on_x = moved[:, : z * axes].reshape(count, z, axes, -1)[:, :, 1:]
-        on_x += by_mean + by_root
+        by_root += by_mean  # These arrays are the largest, so their sums are made in place.
+        on_x += by_root
         cross = -_summed(direct, moved)[:, sources]
         matrix[np.ix_(own, positions)], matrix[np.ix_(positions, own)] = cross, cross.T
-        on_x += 3 * by_mean + 2 * by_root
+        by_mean += by_root
+        by_mean += by_root
+        on_x += by_mean
         half = _summed(indirect, moved[:, : z * axes]) / 2
         curvature = self._curvature(reduction, slopes.swapaxes(1, 2) @ seen, weights @ gained)
         matrix[np.ix_(positions, positions)] = -(half + half.T + curvature)[
