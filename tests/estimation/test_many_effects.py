@@ -159,6 +159,19 @@ def test_noise_in_the_curvature_of_an_sd_of_zero_is_no_failure(effects, bar, see
         assert fit.se[name] == pytest.approx(finer.se[name], rel=0.02)
 
 
+def test_a_loading_on_an_effect_that_does_not_vary_is_still_undetermined():
+    rng, ids = np.random.default_rng(37), np.repeat(np.arange(60), 6)
+    b, x = rng.normal(size=60), rng.normal(size=(2, 360))
+    counts = {"id": ids, "s": x[0], "t": x[1], "y": rng.poisson(np.exp(1 + 0.5 * b[ids]))}
+    events = {"id": np.arange(60), "y": rng.random(60) < expit(b)}
+    submodels = {
+        "counts": qm.Submodel("y ~ 1 + (1 + s + t | id)", counts, family="poisson"),
+        "event": qm.Submodel("y ~ 1", events, family="bernoulli", association="loadings"),
+    }
+    with pytest.warns(qm.ConvergenceWarning, match=r"do not determine event\.loading"):
+        qm.fit_joint(submodels)
+
+
 @pytest.mark.parametrize(("effects", "clusters"), [(2, 300), (3, 60), (4, 30)])
 def test_loose_steps_keep_the_promise(effects, clusters):
     """At the estimates, a strict rule must give the same value and information, and no slope."""

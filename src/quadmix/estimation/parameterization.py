@@ -12,12 +12,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import null_space, orth, rq
 
-from .._checks import Floats
+from .._checks import Booleans, Floats
 from ..likelihood.objective import Objective
 from ..spec.space import ParameterSpace
 from .constraints import FixedParameters
 from .trust_region import SHORT_MOVE
 
+_SLIGHT_SD = 0.125  # This is on the scale of a linear predictor.
 MERE_ROTATION = 1e-3  # A move that changes the model by a smaller share says nothing about it.
 
 
@@ -59,14 +60,18 @@ class Parameterization:
         shares: Floats = 1 - rotating / np.maximum(np.square(moves).sum(axis=0), 1e-300)
         return shares
 
-    def changes_of_law(self, vector: Floats, directions: Floats) -> Floats:
-        """Return how fast each direction changes the means and covariances of the predictors."""
+    def moves_slight_variance(self, vector: Floats, directions: Floats) -> Booleans:
+        """Mark the directions that move the root, yet hardly the law of the linear predictors.
+
+        A loading on an effect that does not vary moves neither, and so is not marked.
+        """
         coefficients = self.objective.scaled_coefficients(vector)
         moves = (self._moves(vector) @ directions).T.reshape(-1, *coefficients.shape)
         half = moves[:, :, 1:] @ coefficients[:, 1:].T
         changes = np.concatenate([moves[:, :, :1], half + half.swapaxes(1, 2)], axis=2)
-        sizes: Floats = np.linalg.norm(changes, axis=(1, 2))
-        return sizes
+        of_root, of_law = (np.linalg.norm(each, axis=(1, 2)) for each in (moves, changes))
+        marked: Booleans = (of_root > 0.5) & (of_law < 2 * _SLIGHT_SD)
+        return marked
 
     def least_effective_share(self, vector: Floats) -> float:
         """Return the smallest such share that any combination of the directions has."""

@@ -12,7 +12,6 @@ from .trust_region import Evaluate, OptimizeResult, Termination
 
 REFINEMENTS = 3
 _SHORT_STEP, _LONGEST_STEP = 0.05, 0.4  # These are squared lengths, in standard errors.
-_SLIGHT_CHANGE_OF_LAW = 0.25  # A variance changes this fast where its SD is an eighth.
 
 
 @dataclass(eq=False)
@@ -79,8 +78,8 @@ def with_resolved_curvatures(
     slight = np.flatnonzero(quadratic.curvatures < least)
     if found.termination is not Termination.CONVERGED or not len(slight):
         return found
-    changes = coordinates.changes_of_law(found.point.vector, quadratic.axes[:, slight])
-    curvatures, raised = quadratic.curvatures.copy(), slight[changes < _SLIGHT_CHANGE_OF_LAW]
+    marked = coordinates.moves_slight_variance(found.point.vector, quadratic.axes[:, slight])
+    curvatures, raised = quadratic.curvatures.copy(), slight[marked]
     curvatures[raised] = np.maximum(abs(curvatures[raised]), 2 * least)
     return replace(found, quadratic=replace(quadratic, curvatures=curvatures))
 

@@ -15,8 +15,9 @@ cdef enum Shape:
 cdef struct ShapeCheck:
     Shape shape
     bint near_normal  # Wherever there is mass, the curvature is from half to twice the mode's.
-    bint shoulder, measures_roughness
     double roughness  # There the log of the curvature changes by at most this much in an SD.
+    bint measures_roughness  # That costs a log at each point, so it is done only on request.
+    bint shoulder
     int direction  # This numbers the line that is read next.
     double max_distance  # The lines reach at most this many SDs from the mode.
     double radius  # The ball in u of this radius holds all the mass.
