@@ -57,6 +57,24 @@ def test_a_model_is_immutable_and_owns_its_data():
     assert pickle.loads(pickle.dumps(model)).loglik(params).total == before.total
 
 
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_used_model_arrives_whole_in_unaligned_buffers(family, nested):
+    """Dask delivers arrays so. The sanitizers would catch the engine reading one."""
+    rng, ids = np.random.default_rng(0), np.arange(120) // 3
+    z, inner = rng.normal(size=(120, 4)), {"inner_groups": ids} if nested else {}
+    columns = (z[:, :1], ids // 2) if nested else (z, ids)
+    outcome = qm.Outcome(rng.poisson(2, 120), z, *columns, family=family, **inner)
+    model = qm.Model(outcome, weights=np.full(20 if nested else 40, 2.0))
+    sigma = 1.0 if family == "gaussian" else None
+    params = qm.Parameters(coef=np.zeros(4), cov=0.1 * np.eye(4 - 2 * nested), dispersion=sigma)
+    before, buffers = model.derivatives(params), []
+    message = pickle.dumps(model, protocol=5, buffer_callback=buffers.append)
+    shifted = [memoryview(bytearray(b"  " + each.raw()))[2:] for each in buffers]
+    after = pickle.loads(message, buffers=shifted).derivatives(params)
+    assert after.information == pytest.approx(before.information, rel=1e-12)
+
+
 def test_offsets_named_coefficients_and_weights():
     rng = np.random.default_rng(1)
     x, offset, y = rng.normal(size=(12, 2)), rng.normal(size=12), rng.poisson(2, 12)

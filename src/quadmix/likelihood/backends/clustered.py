@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._checks import Floats, Integers
+from ..._checks import Floats, aligned, Integers
 from ..._core import engine
 from ...quadrature.integrals import Integrals
 from ...quadrature.mixing import MixingComponent
@@ -24,6 +24,10 @@ class ClusteredBackend(LocalBackend):
 
     def __init__(self, data: EngineData) -> None:
         self.data, self.weights, self.is_exact = data, data.weights, data.compiled.quadratic
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Whatever was derived from the rows stays behind, and is made again where it is needed."""
+        return type(self), (self.data,)
 
     def _pass(
         self,
@@ -80,5 +84,7 @@ class ClusteredBackend(LocalBackend):
 
     def with_designs(self, designs: Sequence[Floats | None]) -> "ClusteredBackend":
         pairs = zip(self.data.blocks, designs, strict=True)
-        blocks = [block if new is None else block._replace(design=new) for block, new in pairs]
+        blocks = [
+            block if new is None else block._replace(design=aligned(new)) for block, new in pairs
+        ]
         return type(self)(EngineData(blocks, self.weights, None))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._checks import Floats, Integers
+from ..._checks import Floats, Integers, aligned
 from ..._core import engine
 from ...quadrature.batches import RunningMoments
 from ...quadrature.integrals import Integrals, Status
@@ -51,10 +51,13 @@ class NestedBackend(LocalBackend):
     def __init__(
         self, inner: ClusteredBackend, offsets: Integers, outer_effects: int, weights: Floats | None
     ) -> None:
-        self.inner, self.offsets, self.outer_effects = inner, offsets, outer_effects
+        self.inner, self.offsets, self.outer_effects = inner, aligned(offsets), outer_effects
         self.weights, self.clusters = weights, len(offsets) - 1
         self._weights_or_ones = np.ones(self.clusters) if weights is None else weights
         self._inner_weights = None if weights is None else weights.repeat(np.diff(offsets))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.inner, self.offsets, self.outer_effects, self.weights)
 
     def directions(self, coefficients: Floats) -> tuple[int, ...]:
         inner_effects = coefficients.shape[1] - 1 - self.outer_effects

@@ -1,7 +1,6 @@
 """This module defines the backend for one grouping, which spares its rules what it can."""
 
 from collections.abc import Callable, Sequence
-from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -100,9 +99,9 @@ class ReducedBackend(ClusteredBackend):
         slopes = coefficients[sums.columns[sums.carriers], 1:]
         if np.linalg.matrix_rank(slopes / abs(slopes).max(axis=1)[:, None].clip(1e-300)) < effects:
             return ()
-        first, second = copy(self), copy(self)
-        first.others, first.is_exact, second.holds_gaussian = None, True, True
-        first._differentiators = second._differentiators = _Differentiators(None)
+        first, second = ReducedBackend(self.data), ReducedBackend(self.data)
+        first.sums, first.others, first.is_exact = sums, None, True
+        second.sums, second.others, second.holds_gaussian = sums, self.others, True
         return first, second
 
     @np.errstate(all="ignore")
