@@ -18,11 +18,13 @@ CHUNK = np.dtype(
 """A chunk is a range of clusters that one thread integrates. The results of cluster c go to index
 c + result_shift, and that of query k to k + query_shift, so a cluster may be in several chunks."""
 
-COEFFICIENT = np.dtype([(name, np.intc) for name in ("block", "column", "predictor", "effect")])
+COEFFICIENT = np.dtype(
+    [(name, np.intc) for name in ("block", "column", "predictor", "effect")], align=True
+)
 """This locates a coefficient: that of a block's design column, which belongs to `predictor`, times
 1 if `effect` is 0 and otherwise times u[effect - 1]. Only predictor 0 can have effects."""
 
-PRODUCT = np.dtype([(name, np.int64) for name in ("row", "column", "left", "right")])
+PRODUCT = np.dtype([(name, np.int64) for name in ("row", "column", "left", "right")], align=True)
 """This says that values[left] * values[right] is added to an entry of a matrix."""
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .._checks import Floats
+from .._checks import Floats, aligned
 from .._core.records import COEFFICIENT, PRODUCT
 from .._core.small_arrays import sums_of_products
 from ..quadrature.mixing import MixingComponent
@@ -37,14 +37,14 @@ class CoefficientMap:
         self.products = np.array(products, dtype=PRODUCT)
 
     def at(self, values: Floats) -> Floats:
-        return sums_of_products(self.products, values, self.columns, self.axes)
+        return sums_of_products(aligned(self.products), values, self.columns, self.axes)
 
     def under(self, values: Floats, component: MixingComponent) -> Floats:
         """Return them for one component of a mixing law, whose u may have fewer dimensions."""
         values, axes = values.copy(), 1 + component.cholesky.shape[1]
         matrix = self.space.covariance.matrix(values)
         matrix[:, 0], matrix[:, 1:axes] = component.mean, component.cholesky
-        return sums_of_products(self.products, values, self.columns, axes)
+        return sums_of_products(aligned(self.products), values, self.columns, axes)
 
 
 class ChainRule:

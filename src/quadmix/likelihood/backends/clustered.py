@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._checks import Floats, aligned, Integers
+from ..._checks import Floats, Integers, aligned
 from ..._core import engine
 from ...quadrature.integrals import Integrals
 from ...quadrature.mixing import MixingComponent

@@ -52,7 +52,8 @@ class NestedBackend(LocalBackend):
         self, inner: ClusteredBackend, offsets: Integers, outer_effects: int, weights: Floats | None
     ) -> None:
         self.inner, self.offsets, self.outer_effects = inner, aligned(offsets), outer_effects
-        self.weights, self.clusters = weights, len(offsets) - 1
+        self.weights = None if weights is None else aligned(weights)
+        self.clusters = len(offsets) - 1
         self._weights_or_ones = np.ones(self.clusters) if weights is None else weights
         self._inner_weights = None if weights is None else weights.repeat(np.diff(offsets))
 

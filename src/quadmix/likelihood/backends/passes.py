@@ -185,7 +185,8 @@ class EnginePass:
         gradients = np.zeros((self.chunks, count := len(request.wanted)))
         uppers = np.zeros((self.chunks, count, count)) if request.information else None
         sums = gradients, uppers, scores
-        self.job.request_derivatives(request.wanted, self.weights, *sums, self.data.is_sparse)
+        wanted = aligned(request.wanted)
+        self.job.request_derivatives(wanted, self.weights, *sums, self.data.is_sparse)
         self.cost *= 3
         return self.run(request.workers), gradients, uppers
 
