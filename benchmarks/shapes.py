@@ -96,8 +96,11 @@ def glmm_fitter(shape, seed):
 
 def beside_glmm(name, shape, seed):
     ours, theirs = shape.fitter(seed), glmm_fitter(shape, seed)
-    fit, larger = converged(ours), shape._replace(rows=10 * shape.rows).fitter(seed)
-    own, peer, tenfold = timing.best_times(ours, theirs, partial(converged, larger), least=2)
+    fit, larger = converged(ours), shape._replace(rows=10 * shape.rows)
+    jobs = [ours, theirs, partial(converged, larger.fitter(seed))]
+    if len(shape.sizes) == 1:  # glmm would take minutes over the larger nested sets.
+        jobs.append(glmm_fitter(larger, seed))
+    own, peer, tenfold, *peer_tenfold = timing.best_times(*jobs, least=2)
     return (
         f"`{name}`",
         *shape.cells(),
@@ -107,6 +110,7 @@ def beside_glmm(name, shape, seed):
         f"{fit.loglik_error:.0e}",
         f"{peer / own:.1f}x",
         f"{tenfold / own:.1f}",
+        f"{peer_tenfold[0] / tenfold:.1f}x" if peer_tenfold else "",
     )
 
 
@@ -150,7 +154,8 @@ def main(seed=1):
             "quadmix",
             "its error",
             "ratio",
-            "ten times the clusters",
+            "growth",
+            "ratio then",
         ],
         (beside_glmm(*each, seed) for each in BESIDE_GLMM.items()),
     )
