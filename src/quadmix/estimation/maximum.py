@@ -60,8 +60,7 @@ def _snap_to_boundary(problem: FitProblem, maximum: LocalMaximum, vector: Floats
     fixed, basis = maximum.coordinates.fixed, maximum.coordinates.basis
     allowed = 2 * problem.plan.negligible_gain * problem.scale
     for effect in range(covariance.count):
-        pairs = zip(covariance.entries, covariance.pairs, strict=True)
-        entries = [k for k, (_, column) in pairs if column == effect and k in fixed.free]
+        entries = [k for k in covariance.column_entries(effect) if k in fixed.free]
         move = np.zeros(len(vector))
         move[entries] = vector[entries]
         if not move.any():

@@ -113,9 +113,10 @@ class Search:
         is_proper = found.termination is Termination.CONVERGED and all(
             found.quadratic.curvatures > 0
         )
-        if is_automatic and is_proper and point.warm_start is None:
-            return self._moved_to(found, point)
-        if is_automatic and is_proper:  # Only the modes are still needed, since they have rotated.
+        if is_automatic and is_proper:
+            if point.warm_start is None:
+                return self._moved_to(found, point)
+            # Only the modes are still needed, since they have rotated.
             cheap = self._evaluate(vector, None, settings.plan.cheapest, information=False)
             if cheap is not None:
                 return self._moved_to(found, replace(point, warm_start=cheap.warm_start))

@@ -37,10 +37,9 @@ def carried_back(
     # Two columns of zeros have a direction that the square root took for a rotation, and did not
     # measure. No estimate depends on those columns, so they get the least curvature that it found.
     covariance = triangle.fixed.space.covariance
-    zeros = np.count_nonzero(covariance.root(vector), axis=0) == 0
-    pairs = zip(covariance.entries, covariance.pairs, strict=True)
-    if zeros.sum() > 1:
-        span = orth(triangle.basis[[k for k, (_, column) in pairs if zeros[column]]].T)
+    zeros = np.flatnonzero(np.count_nonzero(covariance.root(vector), axis=0) == 0).tolist()
+    if len(zeros) > 1:
+        span = orth(triangle.basis[[k for j in zeros for k in covariance.column_entries(j)]].T)
         information += abs(quadratic.curvatures).min() * span @ span.T
     return replace(
         found.point,

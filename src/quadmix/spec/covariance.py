@@ -50,6 +50,10 @@ class Covariance(ParameterBlock):
         """Return a view of [mean | A] among the values."""
         return values[self.value_slice].reshape(self.count, -1)
 
+    def column_entries(self, column: int) -> list[int]:
+        """Return the entries of the flat vector that are in this column of A."""
+        return [k for k, (_, j) in zip(self.entries, self.pairs, strict=True) if j == column]
+
     def root(self, vector: Floats) -> Floats:
         """Return the matrix A of a flat vector."""
         root = np.zeros((self.count, self.count))

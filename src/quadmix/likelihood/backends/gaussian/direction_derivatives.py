@@ -129,7 +129,7 @@ class DirectionDerivatives:
         on_x += by_root
         cross = -_summed(direct, moved)[:, sources]
         matrix[np.ix_(own, positions)], matrix[np.ix_(positions, own)] = cross, cross.T
-        by_mean += by_root
+        by_mean += by_root  # With the next line, this makes 3 of the mean's and 2 of the root's.
         by_mean += by_root
         on_x += by_mean
         half = _summed(indirect, moved[:, : z * axes]) / 2
