@@ -25,8 +25,8 @@ FUNCTIONS = {
     "ln": "log(x)",
     "rcs": "ns(x, df=4)",
     "s": "ns(x, df=4), a spline without a penalty",
-    "us": "(1 + x | id)",
-    "diag": "(1 + x || id)",
+    "us": "us(1 + x | id), with a bar and a grouping",
+    "diag": "diag(1 + x | id), with a bar and a grouping",
     "frailty": "(1 | id)",
 }
 ARGUMENTS = {

@@ -33,13 +33,15 @@ from .estimation.problem import FitProblem
 from .estimation.profiles import HigherPoint
 from .estimation.progress import Progress
 from .estimation.result import FitResult
+from .estimation.satterthwaite import degrees_of_freedom
 from .estimation.sensitivity import Sensitivity, settings_to_try
 from .estimation.summaries import Summary, summarise
 from .likelihood.evaluation import posterior_at
 from .likelihood.prepared import PreparedModel
 from .likelihood.results import Loglik, Posterior
-from .prediction.batches import training_batch
-from .prediction.inputs import PredictionInput, RequiredColumns, is_by_outcome
+from .prediction.effects import effects_table, find_grouping, require_effects
+from .prediction.gathering import training_batch
+from .prediction.inputs import TRAINING, PredictionInput, RequiredColumns, is_by_outcome
 from .prediction.intervals import (
     Contrast,
     DeltaMethod,
@@ -61,7 +63,6 @@ if TYPE_CHECKING:
 
     from .frames.submodel_encoder import SubmodelEncoder
 
-GROUPING_NAMES = ("outer", "inner")
 _MOST_DRAWS = 10**7
 _BLOCK_DRAWS = 2**19  # This many draws times rows are simulated at a time.
 
@@ -76,6 +77,7 @@ class Fit(Immutable):
     Attributes
     ----------
     loglik : float
+        With ``reml=True`` it is the restricted log-likelihood.
     converged : bool
         Whether a proper maximum was reached, within the tolerance. If not, `message` says why.
     message : str
@@ -131,6 +133,28 @@ class Fit(Immutable):
     def _training_model(self, purpose: str) -> PreparedModel:
         return self._with_data(purpose).model.in_memory(purpose)
 
+    def _history(self, history: Any) -> Any:
+        if not isinstance(history, str):
+            return history
+        one_of("history, unless it is a table,", history, [TRAINING])
+        if self._problem is None:
+            raise ValueError(
+                "history='training' needs the training data, which a saved fit does not hold; pass "
+                "that data frame as the history"
+            )
+        return self._training_model("history='training'")
+
+    @property
+    def _id_columns(self) -> tuple[tuple[str, ...], ...]:
+        return next((each.groupings for each in self._encoders.values()), ())
+
+    @cached_property
+    def _with_df(self) -> FitResult:
+        """The result with its degrees of freedom, which cost a pass for each fixed effect."""
+        if self._result.df is not None:
+            return self._result
+        return replace(self._result, df=degrees_of_freedom(self._with_data("a test"), self._result))
+
     @cached_property
     def _known(self) -> KnownParameters:
         return KnownParameters(plain_coefficients(self._result.space), self._result.vector)
@@ -152,6 +176,11 @@ class Fit(Immutable):
     def se(self) -> dict[str, float]:
         """Their standard errors: 0 if held fixed, and NaN on the boundary or if undetermined."""
         return self._result.by_name(self._result.errors)
+
+    @property
+    def df(self) -> dict[str, float]:
+        """Their degrees of freedom: Satterthwaite's for Gaussian fixed effects, or else infinite."""
+        return dict.fromkeys(self.names, np.inf) | (self._with_df.df or {})
 
     @property
     @one_blas_thread()
@@ -272,7 +301,7 @@ class Fit(Immutable):
             All the parameters by default.
         level : float
         method : {"wald", "profile"}
-            Wald intervals are symmetric in the log of an SD or dispersion and in atanh of a
+            Wald intervals use `df`. They are symmetric in the log of an SD or dispersion and in atanh of a
             correlation; with no standard error they are the whole range. Profile intervals refit
             the model, and are the better ones for SDs and correlations.
 
@@ -288,7 +317,7 @@ class Fit(Immutable):
         self, names: str | Sequence[str] | None, level: float, method: str
     ) -> tuple["Fit", Intervals]:
         """Return the intervals, and the fit that they are about."""
-        result, problem = self._result, None
+        result, problem = self._with_df, None
         if one_of("method", method, ("wald", "profile")) == "profile":
             result.require_likelihood("a profile")
             if not self.converged or result.standard_errors == "sandwich":
@@ -318,39 +347,46 @@ class Fit(Immutable):
 
         fit, intervals = self._with_intervals(None, level, method)
         index = pd.Index(self.names, name="parameter")
-        return pd.DataFrame(table_columns(fit._result, intervals), index)
+        return pd.DataFrame(table_columns(fit._with_df, intervals), index)
 
     def summary(self, *, level: float = 0.95, method: str = "wald") -> Summary:
         """Return a report that prints as text, and shows as tables in a notebook."""
         fit, intervals = self._with_intervals(None, level, method)
         criteria = None if fit._result.weighting == "sampling" else (fit.aic, fit.bic)
         notes = {name: each.notes for name, each in self._encoders.items()}
-        columns = table_columns(fit._result, intervals)
-        return summarise(fit._result, notes, columns, fit.loglik_error, criteria, level, method)
+        result, groupings = fit._with_df, [":".join(own) for own in self._id_columns]
+        columns, error = table_columns(result, intervals), fit.loglik_error
+        return summarise(result, groupings, notes, columns, error, criteria, level, method)
 
     def posterior(self) -> Posterior:
         """Return the mode, mean and covariance of each cluster's effects, as arrays."""
+        require_effects(self._result.space.spec)
+        if self._result.space.spec.is_crossed:
+            raise ValueError(
+                "these groupings are not one or two nested ones, so each has a posterior of its "
+                "own; use random_effects with the name of one"
+            )
         purpose, accuracy = "finding the clusters' effects", check_options("auto", True, None)
         workers = self._with_data(purpose).options.workers
         return posterior_at(self._training_model(purpose), self._result.vector, accuracy, workers)
 
-    def random_effects(self, level: str = "outer") -> "pd.DataFrame":
+    def random_effects(self, level: str | None = None) -> "pd.DataFrame":
         """Return each cluster's effects by id, with columns ("mean" | "mode" | "sd", effect).
 
-        With nested levels, `level` may be "inner", whose ids are pairs.
+        `level` names a grouping as the formula does, such as "item" or "school:class". With one
+        grouping or two nested ones it may also be "outer", the default, or "inner", whose ids are
+        pairs.
         """
-        import pandas as pd
+        columns = self._id_columns
+        grouping = find_grouping(self._result.space.spec, columns, level)
+        # An inner grouping that the formula names by itself has ids of its own.
+        is_named = grouping and level != "inner" and not set(columns[0]) <= set(columns[grouping])
+        return self._effects_of(grouping, by_own_id=bool(is_named))
 
-        effects = self._result.space.spec.effects_by_grouping
-        one_of("level", level, GROUPING_NAMES[: len(effects)])
-        names = [self.effect_names[k] for k in effects[GROUPING_NAMES.index(level)]]
-        found: Any = self.posterior()
-        if level == "outer":
-            index = pd.Index(found.groups, tupleize_cols=False)
-        else:
-            found, index = found.inner, pd.MultiIndex.from_tuples(found.inner.groups)
-        columns = pd.MultiIndex.from_product([["mean", "mode", "sd"], names])
-        return pd.DataFrame(np.hstack([found.mean, found.mode, found.sd]), index, columns)
+    def _effects_of(self, grouping: int, *, by_own_id: bool) -> "pd.DataFrame":
+        purpose = "finding the clusters' effects"
+        model, workers = self._training_model(purpose), self._with_data(purpose).options.workers
+        return effects_table(model, self._result.vector, grouping, workers, by_own_id=by_own_id)
 
     def _within(self, error: float) -> "Fit":
         if not self._result.sampled or self.loglik_error <= error:
@@ -402,9 +438,9 @@ class Fit(Immutable):
         Parameters
         ----------
         new : data frame or Rows
-        history : data frame, Rows, or dict of those by submodel, optional
-            Each cluster's effects are conditioned on its rows here, and on nothing else. Without
-            any, the result is the population average.
+        history : data frame, Rows, dict of those by submodel, or "training", optional
+            The effects are conditioned on these rows, or on those that were fitted, and on nothing
+            else. Without any, the result is the population average.
         submodel : str, optional
             Of a joint fit; by default the one with the random term.
         kind : {"mean", "link", "probabilities", "survival"}, optional
@@ -427,7 +463,9 @@ class Fit(Immutable):
                 return target.integrated(known)
             return target.given(known, np.zeros((1, target.batch.count, len(self.effect_names))))[0]
 
-        return self._inputs.request(new, history, submodel, kind, time, workers).apply(predicted)
+        return self._inputs.request(
+            new, self._history(history), submodel, kind, time, workers
+        ).apply(predicted)
 
     def fitted(self, *, submodel: str | None = None, kind: str | None = None) -> Floats:
         """Predict each training row given all of its cluster's rows, in the order given.
@@ -486,7 +524,9 @@ class Fit(Immutable):
         responses = one_of("of", of, ("estimate", "cluster", "response")) == "response"
         if responses and self._inputs.kind(self._inputs.asked_about(new, submodel), kind) != "mean":
             raise ValueError("of='response' needs kind='mean'; simulate draws any response")
-        request = self._inputs.request(new, history, submodel, kind, time, workers, responses)
+        request = self._inputs.request(
+            new, self._history(history), submodel, kind, time, workers, responses
+        )
 
         def simulated(asked: PredictionTarget) -> Floats:
             drawn = ResponseDraws(asked.batch, asked.batch.new[0], source) if responses else asked
@@ -536,10 +576,9 @@ class Fit(Immutable):
     ) -> Loglik:
         """Return the log-likelihood of new clusters at the estimates. `data` is like a history."""
         accuracy, tables = check_options("auto", True, tol), self._inputs.by_outcome(data, "data")
-        batch = self._inputs.gather({}, tables, RequiredColumns(), workers)
-        found = batch.integrals(self._known, accuracy, posterior=False)
-        ids = batch.groupings[0].labels
-        return Loglik(float(found.values.sum()), float(found.errors.sum()), ids, found)
+        return self._inputs.gather({}, tables, RequiredColumns(), workers).loglik(
+            self._known, accuracy
+        )
 
     def simulate(
         self,
@@ -571,7 +610,7 @@ class Fit(Immutable):
         count = 1 if draws is None else whole_number("draws", draws, _MOST_DRAWS)
         timed = [name for name in tables if inputs.spec.outcomes[name].family.has_event_times]
         required = RequiredColumns(ids=True, trials=True, survival=timed)
-        batch = inputs.gather(tables, history, required, workers)
+        batch = inputs.gather(tables, self._history(history), required, workers)
         results = {
             name: inputs.as_response(name, drawn if draws else drawn[0])
             for name, drawn in simulate_responses(batch, self._known, count, source).items()
@@ -580,7 +619,7 @@ class Fit(Immutable):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit as JSON, atomically, for `quadmix.load`. It holds no row and no id."""
-        result = self._result
+        result = self._with_df
         if result.error is None:  # A loaded fit will have no data with which to measure it.
             result = replace(result, error=self.loglik_error - result.time_error)
         write_fit(result, self._encoders, path)
@@ -604,7 +643,7 @@ def compare(first: Fit, second: Fit) -> Comparison:
     """Test a model against a larger one that contains it, in either order.
 
     Both must have converged, be accurate to 0.01, and be fitted to the same rows. A log-likelihood
-    from Sobol points is found again with more of them, unless its error cannot matter.
+    from samples is found again with more of them, unless its error cannot matter.
     """
     if not (isinstance(first, Fit) and isinstance(second, Fit)):
         raise TypeError("compare takes two fits")

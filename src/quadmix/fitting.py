@@ -1,15 +1,17 @@
 """This module fits formulas to data frames. It loads pandas and formulaic on the first call."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ._blas import one_blas_thread
 from .estimation.driver import estimate, warn_if_failed
 from .estimation.options import FitOptions, check_weighting
 from .estimation.progress import Progress
+from .estimation.satterthwaite import degrees_of_freedom
 from .fits import Fit
 from .frames.specification import Submodel
-from .likelihood.prepared import PartitionedModel
+from .likelihood.prepared import PartitionedModel, PreparedModel
 from .quadrature.schemes import Order
 
 
@@ -23,6 +25,7 @@ def fit(
     baseline_knots: int | Sequence[float] | None = None,
     weights: str | None = None,
     weighting: str | None = None,
+    reml: bool = False,
     start: Mapping[str, float] | None = None,
     fixed: Mapping[str, float] | None = None,
     order: Order = "auto",
@@ -37,7 +40,8 @@ def fit(
     Parameters
     ----------
     formula : str
-        Such as ``"y ~ time * treated + (1 + time | id)"``; see docs/formulas.md.
+        Such as ``"y ~ time * treated + (1 + time | id)"``; see docs/formulas.md. It may have any
+        number of random terms, crossed or nested, or none.
     data : data frame (pandas, polars, Arrow or Dask), or dict of columns
         Rows with a missing value in a column that is used are dropped, and counted. A Dask
         DataFrame is fitted on its workers; see docs/distributed.md.
@@ -55,7 +59,7 @@ def fit(
         With "row" a Gaussian row has the variance ``sigma^2 / weight``, and any other row's log
         density is multiplied by its weight. The others are the same in all of a cluster's rows:
         its number of copies, or its inverse sampling probability.
-    start, fixed, order, tol, se, max_iterations, workers, progress
+    reml, start, fixed, order, tol, se, max_iterations, workers, progress
         As in `Model.fit`. With Dask, `workers` is the threads for each partition, 1 by default.
 
     Warns
@@ -75,7 +79,9 @@ def fit(
 
     if is_dask_frame(data) and workers is None:  # Dask runs a partition on each of its threads.
         workers = 1
-    options = FitOptions(start, fixed, order, tol, weighting, se, max_iterations, workers, progress)
+    options = FitOptions(
+        start, fixed, order, tol, weighting, se, max_iterations, workers, progress, reml
+    )
     own: Any = {"link": link, "zero_formula": zero_formula, "baseline_knots": baseline_knots}
     return _fit({"": Submodel(formula, data, family=family, **own)}, weights, options)
 
@@ -141,4 +147,6 @@ def _fit(submodels: Mapping[str, Submodel], weights: str | None, options: FitOpt
             model, encoders = builder.prepare(), builder.encoders
             del builder  # The model holds copies of its design matrices.
         result, problem = estimate(model, options, display)
+        if not isinstance(model, PreparedModel):  # A summary must not need the Dask cluster.
+            result = replace(result, df=degrees_of_freedom(problem, result))
     return Fit(warn_if_failed(result), problem, encoders)

@@ -206,6 +206,7 @@ class Model(Immutable):
         order: Order = "auto",
         tol: float | None = None,
         weighting: str = "frequency",
+        reml: bool = False,
         se: str | None = None,
         max_iterations: int = 200,
         workers: int | None = None,
@@ -224,10 +225,13 @@ class Model(Immutable):
             An integer maximises the adaptive rule of that order; 1 is the Laplace approximation.
         tol : float, optional
             The error allowed in the maximum of the log-likelihood. By default it is 1e-3, or 0.05
-            where Sobol points integrate, which is from five directions of the effects on.
+            where samples integrate, which is from five directions of the effects on, and
+            for crossed groupings.
         weighting : {"frequency", "sampling"}
             What the model's weights are: numbers of copies, or inverse sampling probabilities.
             Row weights are an option of `Outcome`.
+        reml : bool
+            For one Gaussian outcome, maximise the restricted likelihood instead.
         se : {"information", "sandwich"}, optional
             From the observed information by default; sampling weights need the sandwich.
         max_iterations : int
@@ -244,7 +248,7 @@ class Model(Immutable):
         """
         check_weighting(weighting, self.weights is not None, ("frequency", "sampling"))
         options = FitOptions(
-            start, fixed, order, tol, weighting, se, max_iterations, workers, progress
+            start, fixed, order, tol, weighting, se, max_iterations, workers, progress, reml
         )
         with Progress(options.progress) as display:
             result, problem = estimate(self._prepared, options, display)

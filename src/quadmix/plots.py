@@ -15,7 +15,8 @@ from scipy.special import kolmogi, ndtri
 from ._checks import Floats, one_of, vector
 from .estimation.inference import tail_of
 from .estimation.sensitivity import Sensitivity
-from .fits import GROUPING_NAMES, Fit
+from .fits import Fit
+from .prediction.effects import require_effects
 from .likelihood.results import OrderStudy
 
 __all__ = ["order_study", "random_effects", "residuals", "sensitivity", "survival", "trajectory"]
@@ -61,11 +62,10 @@ def random_effects(
     fit: Fit, effect: str | None = None, *, level: float = 0.95, ax: Axes | None = None
 ) -> Axes:
     """Plot one effect in each cluster, in rising order, as a posterior mean with an interval."""
+    require_effects(fit._result.space.spec)
     name = fit.effect_names[0] if effect is None else one_of("effect", effect, fit.effect_names)
     terms, index = fit._result.space.spec.random_terms, fit.effect_names.index(name)
-    table = fit.random_effects(
-        next(GROUPING_NAMES[t.grouping] for t in terms if index in t.effects)
-    )
+    table = fit._effects_of(next(t.grouping for t in terms if index in t.effects), by_own_id=False)
     table = table.iloc[np.argsort(table["mean", name].to_numpy(), kind="stable")]
     half = -ndtri(tail_of(level)) * table["sd", name]
     means, ranks = table["mean", name], np.arange(len(table))

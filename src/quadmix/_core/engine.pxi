@@ -59,9 +59,9 @@ from .kernels.kernel cimport (
     STEEP_EDGE, USES_EXP, extras_of,
 )
 from .kernels.rows cimport (
-    DESCRIBE, PREDICTOR_PAIRS, PREDICTORS, PREPARE, ROW_DERIVATIVES, ROW_VALUES, SLICE_ROWS,
-    TILE_DERIVATIVES, TILE_VALUES, Block, ByRow, Rows, SliceEta, Task, TaskKind, TaskRunner,
-    pair_index, row_weights, weighted,
+    DESCRIBE, PREDICTOR_PAIRS, PREDICTORS, PREPARE, ROW_DERIVATIVES, ROW_SCORES, ROW_VALUES,
+    SLICE_ROWS, TILE_DERIVATIVES, TILE_VALUES, Block, ByRow, Rows, SliceEta, Task, TaskKind,
+    TaskRunner, pair_index, row_weights, weighted,
 )
 include "kernels/registry.pxi"
 
@@ -88,16 +88,26 @@ include "glmm/nested_sums.pxi"
 include "glmm/nested_moments.pxi"
 include "glmm/nested.pxi"
 
+# Layer: crossed
+include "crossed/elimination.pxi"
+include "crossed/sites.pxi"
+include "crossed/draws.pxi"
+include "crossed/scores.pxi"
+include "crossed/conditional.pxi"
+
 # Layer: bindings
 from .bindings.buffers cimport Array, array_of, doubles_of, row_of
 include "bindings/scheme.pxi"
 include "bindings/integral_batch.pxi"
 include "bindings/cluster_integration.pxi"
 include "bindings/gaussian_rows.pxi"
+include "bindings/crossed_rows.pxi"
+include "bindings/conditional_integration.pxi"
 include "bindings/special_functions.pxi"
 globals().update(
     MAX_EFFECTS=MAX_EFFECTS, MAX_GRID_NODES=MAX_GRID_NODES, MAX_AUTOMATIC_ORDER=MAX_AUTOMATIC_ORDER,
     BLOCK_POINTS=BLOCK_POINTS, BLOCK_BITS=BLOCK_BITS, MAX_SCRAMBLINGS=MAX_SCRAMBLINGS,
+    MAX_SITE_NODES=MAX_SITE_NODES, SOBOL_DRAWS=SOBOL_DRAWS,
 )
 
 # Layer: families

@@ -19,6 +19,8 @@ MAX_AUTOMATIC_ORDER: int
 BLOCK_POINTS: int
 BLOCK_BITS: int
 MAX_SCRAMBLINGS: int
+MAX_SITE_NODES: int
+SOBOL_DRAWS: int
 
 class Status(IntEnum):
     CONVERGED = 0
@@ -95,6 +97,7 @@ class ClusteredRows:
     quadratic: bool
     quadratic_blocks: list[int]
     log_concave: bool
+    predictors: int
     def __init__(self, blocks: Sequence[RowBlock], queries: RowBlock | None = ...) -> None: ...
 
 class ClusterIntegration:
@@ -135,6 +138,100 @@ class ClusterIntegration:
     ) -> None: ...
     def run(self, interruptible: bool) -> None: ...
     def stop(self) -> None: ...
+
+class CrossedRows:
+    def __init__(
+        self,
+        rows: ClusteredRows,
+        q: int,
+        coordinates: NDArray[np.int32],  # (other effects, rows)
+        links: NDArray[np.int32],  # (other effects, rows)
+        link_offsets: _Integers,
+        link_coordinates: NDArray[np.int32],
+        matrix_rows: _Integers,
+    ) -> None: ...
+    def find_sites(
+        self,
+        first: int,
+        end: int,
+        coefficients: _Floats,  # (design columns, 2), whose second column is 0
+        eta: _Floats,  # All arrays with an entry for each row are padded.
+        out: Sequence[_Floats],  # values, scores, information and changes
+        matched: Sequence[_Floats] | None = ...,
+    ) -> None: ...
+
+class EliminatedClusters:
+    def __init__(
+        self,
+        rows: CrossedRows,
+        slopes: _Floats,  # (effects, padded rows)
+        precisions: _Floats,
+        scales: _Floats,  # zeros (clusters, q, q)
+        couplings: _Floats,  # zeros (links, q)
+    ) -> None: ...
+    def eliminate(self, first: int, end: int, log_roots: _Floats) -> None: ...
+    def add_precision(
+        self, first: int, end: int, top: int, bottom: int, matrices: _Floats
+    ) -> None: ...
+    def project(
+        self, first: int, end: int, column: _Floats, whitened: _Floats, by_coordinate: _Floats
+    ) -> None: ...
+    def substitute(
+        self,
+        first: int,
+        end: int,
+        whitened: _Floats,  # (clusters, q)
+        coordinates: _Floats,
+        effects: _Floats,  # (clusters, q)
+        eta: _Floats,
+    ) -> None: ...
+    def covariances(
+        self,
+        first: int,
+        end: int,
+        matrices: _Floats,
+        by_cluster: _Floats,  # (clusters, q, q)
+        with_eta: _Floats,  # (effects, rows)
+        variances: _Floats,
+    ) -> None: ...
+
+class ConditionalIntegration:
+    def __init__(
+        self,
+        law: EliminatedClusters,
+        coefficients: _Floats,  # (design columns, 2), whose second column is 0
+        whitened: _Floats,  # (clusters, q)
+        v: _Floats,  # (coordinates, draws), with a multiple of 8 draws
+        rules: Sequence[tuple[_Floats, _Floats] | int],  # nodes and log weights, or Sobol points
+        choices: NDArray[np.int8],  # (clusters,)
+        owners: _Integers,  # (clusters,)
+        sobol: NDArray[np.uint32] | None,
+        seed: int,
+    ) -> None: ...
+    def request_scores(self, wanted: NDArray[np.void]) -> None: ...
+    def request_moments(self, moments: _Floats) -> None: ...  # zeros (clusters, q + q q, draws)
+    def request_effects(self, effects: _Floats) -> None: ...  # uniform (clusters, q, draws)
+    def request_expectations(
+        self,
+        offsets: _Integers,
+        row_offsets: _Integers,
+        slopes: _Floats,  # (effects, padded rows)
+        coordinates: NDArray[np.int32],  # (other effects, rows)
+        own_slopes: _Floats,
+        rules: _Floats,
+        expectations: _Floats,  # zeros (queries, draws)
+    ) -> None: ...
+    def run(
+        self,
+        first: int,
+        end: int,
+        first_owner: int,
+        first_coordinate: int,
+        values: _Floats | None,  # (owners, draws)
+        gradient: _Floats | None,  # (coordinates, draws)
+        scores: _Floats | None,  # (owners, wanted, draws)
+        controls: Sequence[_Floats] | None = ...,
+    ) -> None: ...
 
 def shorten_rows(
     design: _Floats,  # (columns, rows)

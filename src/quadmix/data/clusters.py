@@ -95,7 +95,12 @@ def find_clusters(groups: Any, rows: int, name: str = "groups") -> Clusters:
 
 
 def find_finest_clusters(groups: Sequence[Any], rows: int) -> Clusters:
-    """Find the clusters that several groupings form together. Their labels are tuples of ids."""
+    """Find the clusters that several groupings form together. Their labels are tuples of ids.
+
+    Without any grouping, each row is a cluster.
+    """
+    if not groups:
+        return Clusters(read_only(np.arange(rows)), None, np.arange(rows + 1))
     if len(groups) == 1:
         return find_clusters(groups[0], rows)
     each = [find_clusters(ids, rows, "inner_" * k + "groups") for k, ids in enumerate(groups)]

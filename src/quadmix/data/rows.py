@@ -52,6 +52,8 @@ class OutcomeData:
         Each row's position among the rows that were first read.
     clusters
         The number of each row's cluster in the finest grouping, once `groups` have been numbered.
+    levels
+        With crossed groupings, the number of each row's level in each, as a row of an array.
     current
         The function that gives another outcome's predictor, for an association by current value.
     groups
@@ -68,6 +70,7 @@ class OutcomeData:
     breaks: Any = None
     positions: Any = None
     clusters: Any = None
+    levels: Any = None
     current: PredictorAtTimes | None = None
     groups: tuple[Any, ...] = ()
 

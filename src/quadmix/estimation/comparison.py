@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from scipy.special import chdtrc
 
 from ..likelihood.prepared import PreparedModel
-from .nesting import Pairs, differences_in_columns, differences_in_form
+from .nesting import Pairs, differences_in_columns, differences_in_form, have_same_columns
 from .result import FitResult
 from .row_matching import grouped_rows
 
@@ -52,7 +52,7 @@ def require_comparable(result: FitResult, error: float) -> None:
 def require_refined(error: float) -> None:
     if not error <= _LARGEST_ERROR:
         raise ValueError(
-            "within the limit on Sobol points, one log-likelihood cannot be found to "
+            "within the limit on samples, one log-likelihood cannot be found to "
             f"{_LARGEST_ERROR}, which a test needs; compare their aic or bic, or use fewer effects"
         )
 
@@ -64,6 +64,8 @@ def likelihood_ratio_test(
     if obstacle := next(differences_in_form(small, large), None):
         raise _not_nested(obstacle)
     pairs = _matched_groupings(small, large, models)
+    if small.reml or large.reml:
+        _require_same_restriction(small, large, pairs)
     df, gain = large.fixed.count - small.fixed.count, large.loglik - small.loglik
     obstacle = differences_in_columns(small, large, pairs)
     if obstacle is None and gain < -max(2 * _LARGEST_ERROR, error):
@@ -79,6 +81,17 @@ def likelihood_ratio_test(
     return Comparison(statistic, df, p, boundary)
 
 
+def _require_same_restriction(small: FitResult, large: FitResult, pairs: Pairs) -> None:
+    """A restricted likelihood is that of the residuals, and so depends on the fixed columns."""
+    if small.reml != large.reml:
+        raise ValueError("one fit is by REML and the other is not; fit both in the same way")
+    if not have_same_columns(small, large, pairs):
+        raise ValueError(
+            "REML fits with different fixed effects are likelihoods of different residuals, so they "
+            "cannot be compared; fit both with reml=False, or use the t tests in the summary"
+        )
+
+
 def _not_nested(obstacle: str) -> ValueError:
     return ValueError(
         f"neither model contains the other: {obstacle}; if they are of the same rows, compare "
@@ -91,8 +104,10 @@ def _matched_groupings(
 ) -> Pairs:
     """Pair each grouping of the smaller model with that of the larger which has its clusters."""
     (own, wider), pairs = map(grouped_rows, models), []
-    for rows in own:
-        match = next((each for each in wider if each.has_rows_of(rows)), None)
+    for rows in own[:-1] or own:
+        # Two crossed groupings may have alike clusters, and then their ids tell which is meant.
+        alike = [each for each in wider if each.has_rows_of(rows)]
+        match = max(alike, key=rows.likeness, default=None)
         if match is None:
             raise ValueError(
                 "the fits are to different rows, responses, times, clusters or weights "

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._checks import Booleans, Floats
-from ..likelihood.backends.accuracy import InformationQuality
 from ..likelihood.prepared import PreparedModel
 from .parameterization import MERE_ROTATION
 from .problem import FitProblem, LocalMaximum
+from .secants import score_noise
 from .trust_region import Termination
 
 _MOST_NAMED = 8
@@ -50,6 +50,12 @@ class Diagnosis:
         rest, failure = tuple(k for k in loose if k not in at_limits), None
         if rest or self.point.error > self.problem.plan.tol * scale or not converged:
             failure = self._exact_fit() or self._separation(rest) or self._other_failure(rest)
+        elif (noise := score_noise(self.maximum.found, scale)) > 1.5 * self.problem.plan.step_error:
+            failure = (
+                f"even with the most samples allowed, the estimates have a sampling error of {noise:.2g} "
+                f"standard errors, which is too much for tol={self.problem.plan.tol:g}; accept a "
+                "larger tol, or use fewer effects"
+            )
         elif (precision := self.maximum.precision) > _MOST_PRECISION:
             failure = (
                 f"the rows show each cluster's effects to {precision**-0.5:.0e} of their SD, "
@@ -100,8 +106,7 @@ class Diagnosis:
 
     def _separation(self, loose: tuple[int, ...]) -> str | None:
         coefficients = [k for k in loose if self.space.all[k].block.predictor]
-        is_quadratic = self.problem.plan.information is InformationQuality.EXACT
-        if not coefficients or is_quadratic or not self._is_saturated():
+        if not coefficients or self.problem.objective.is_quadratic or not self._is_saturated():
             return None
         return (
             f"separation: {self._names(coefficients)} can predict some responses perfectly, so the "

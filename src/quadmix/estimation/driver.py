@@ -8,7 +8,11 @@ from ..likelihood.prepared import PartitionedModel
 from ..quadrature.integrals import warn
 from ..spec.parameters import flat_vector
 from .constraints import FixedParameters
-from .identifiability import require_clusters_for_sandwich, require_identifiable
+from .identifiability import (
+    require_clusters_for_sandwich,
+    require_gaussian_for_reml,
+    require_identifiable,
+)
 from .maximum import result_at
 from .options import FitOptions
 from .problem import FitProblem
@@ -63,6 +67,8 @@ def _maximise(
 ) -> tuple[FitResult, FitProblem]:
     space, start, given = model.space, options.start, options.fixed
     fixed = FixedParameters(space, space.checked({} if given is None else given, "fixed"))
+    if options.reml:
+        require_gaussian_for_reml(model)
     require_identifiable(model, fixed)
     problem = FitProblem(model, options, fixed)
     if dropped := {space.index[name]: 0.0 for name in problem.aliased}:

@@ -9,10 +9,15 @@ from .constraints import FixedParameters
 def require_identifiable(model: PartitionedModel, fixed: FixedParameters) -> None:
     require_some_weight(model.counts.weight)
     space, by_grouping = model.space, model.space.spec.effects_by_grouping
+    # These are the numbers of levels of the groupings, or at least of the coarsest.
+    counts = (
+        model.counts.clusters[1:] if space.spec.is_crossed else [model.counts.weighted_clusters]
+    )
+    lone = {k for own, count in zip(by_grouping, counts, strict=False) if count == 1 for k in own}
     for effect, column in sorted(space.spec.effect_columns.items()):
         if (index := space.sd_index(effect)) in fixed.held:
             continue
-        if model.counts.weighted_clusters == 1 and effect in by_grouping[0]:
+        if effect in lone:
             raise ValueError(
                 f"there is only one cluster, so {space.names[index]} cannot be estimated; check "
                 "the grouping column, or hold it with fixed="
@@ -29,11 +34,24 @@ def require_identifiable(model: PartitionedModel, fixed: FixedParameters) -> Non
             require_some_weight(max(model.each(_largest_weight, name=name)))
 
 
+def require_gaussian_for_reml(model: PartitionedModel) -> None:
+    (first, *others) = (own.family for own in model.space.spec.outcomes.values())
+    if others or not model.backend.is_exact:
+        subject = "several outcomes" if others else f"the {first.name} family"
+        raise ValueError(
+            f"reml=True is for one gaussian outcome, not for {subject}; leave it out, and the fit "
+            "is by maximum likelihood"
+        )
+
+
 def require_clusters_for_sandwich(model: PartitionedModel, fixed: FixedParameters) -> None:
     if (clusters := model.counts.weighted_clusters) <= fixed.count:
+        reason = (
+            ", since rows that share any level are not independent" * model.space.spec.is_crossed
+        )
         raise ValueError(
             f"sandwich standard errors need more clusters than the {fixed.count} parameters, and "
-            f"there are {clusters}; use se='information' without sampling weights"
+            f"there are {clusters}{reason}; use se='information' without sampling weights"
         )
 
 

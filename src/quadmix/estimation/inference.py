@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from .._checks import real_number
 from ..data.rows import MEAN
@@ -78,7 +78,9 @@ def confidence_intervals(
     result: FitResult, names: Iterable[str], level: float, problem: FitProblem | None
 ) -> Intervals:
     """Return profile intervals if there is a `problem` to refit, and otherwise Wald intervals."""
-    threshold, intervals = -float(ndtri(tail_of(level))), {}
+    assert result.df is not None
+    tail, intervals = tail_of(level), {}
+    threshold = -float(ndtri(tail))
     for name in names:
         index, squared = result.find(name, "names")
         value, error = result.estimates[index], result.errors[index]
@@ -90,8 +92,9 @@ def confidence_intervals(
         elif np.isnan(error):
             ends = scale.low, scale.high
         else:
+            quantile = -stdtrit(result.df[name], tail) if name in result.df else threshold
             with np.errstate(all="ignore"):
-                half = threshold * error * scale.slope(value)
+                half = quantile * error * scale.slope(value)
                 ends = scale.invert(scale.apply(value) + np.array([-half, half]))
         intervals[name] = float(ends[0]) ** (1 + squared), float(ends[1]) ** (1 + squared)
     return intervals
@@ -103,4 +106,8 @@ def table_columns(result: FitResult, intervals: Intervals) -> dict[str, Any]:
     tested = np.array([result.space.all[k].block.is_tested for k in indices])
     z = values / np.where(tested & (errors > 0), errors, np.nan)
     (lower, upper), p = np.transpose(list(intervals.values())), 2 * ndtr(-abs(z))
-    return {"estimate": values, "se": errors, "z": z, "p": p, "lower": lower, "upper": upper}
+    columns = {"estimate": values, "se": errors, "z": z, "p": p, "lower": lower, "upper": upper}
+    if result.df:
+        df = columns["df"] = np.array([result.df.get(name, np.inf) for name in result.reported])
+        p[df < np.inf] = 2 * stdtr(df[df < np.inf], -abs(z[df < np.inf]))
+    return columns

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._checks import Floats
+from ..data.rows import MEAN
 from ..likelihood.objective import MarginalLikelihood
 from ..likelihood.prepared import PreparedModel
 from .constraints import FixedParameters
@@ -28,6 +29,8 @@ def result_at(problem: FitProblem, maximum: LocalMaximum, fixed: FixedParameters
             vector, loglik = moved, loglik + quadratic.gain(step)
         vector = _snap_to_boundary(problem, maximum, vector)
     root = quadratic.covariance_root
+    if options.reml:
+        root = _apart_from_variances(problem, coordinates.basis, root)
     if options.se == "sandwich":
         root = root @ root.T @ _score_root(problem, maximum)
     names, counts = problem.space.names, problem.model.counts
@@ -45,6 +48,8 @@ def result_at(problem: FitProblem, maximum: LocalMaximum, fixed: FixedParameters
         aliased=options.aliased | problem.aliased,
         order=options.fixed_order,
         sampled=problem.plan.samples,
+        reml=options.reml,
+        df=None,
         standard_errors=options.se,
         weighting=options.weighting if problem.model.has_cluster_weights else None,
         rows=tuple(counts.rows.tolist()),
@@ -52,6 +57,17 @@ def result_at(problem: FitProblem, maximum: LocalMaximum, fixed: FixedParameters
         sample_size=counts.sample_size,
         passes=maximum.passes,
     )
+
+
+def _apart_from_variances(problem: FitProblem, basis: Floats, root: Floats) -> Floats:
+    """Return a root in which the fixed effects have their covariance given the variances.
+
+    The variances keep their own, which is that of the restricted likelihood.
+    """
+    (block,) = problem.space.blocks(MEAN)
+    is_variance = basis[block.entries.stop :].any(axis=0)
+    spanned = np.linalg.qr(root[is_variance].T)[0]
+    return np.where(is_variance[:, None], root, root - root @ spanned @ spanned.T)
 
 
 def _snap_to_boundary(problem: FitProblem, maximum: LocalMaximum, vector: Floats) -> Floats:

@@ -44,6 +44,22 @@ def differences_in_columns(small: FitResult, large: FitResult, pairs: Pairs) -> 
     return found[0]
 
 
+def have_same_columns(small: FitResult, large: FitResult, pairs: Pairs) -> bool:
+    """Tell whether the free fixed columns span one space and one volume, with the same offset."""
+    (name,) = small.space.spec.outcomes
+    own, other = (
+        _split_columns(fit, name, rows.rows[name], MEAN)
+        for fit, rows in zip((small, large), pairs[0], strict=True)
+    )
+    if len(own.free) != len(other.free):
+        return False
+    volumes = [np.log(abs(np.linalg.qr(k.free.T, mode="r").diagonal())).sum() for k in (own, other)]
+    return abs(volumes[0] - volumes[1]) < 1e-6 and any(
+        next(_lacking_columns(name, own, other, matching), None) is None
+        for matching in matchings(*pairs[0])
+    )
+
+
 def _obstacles(
     small: FitResult, large: FitResult, pairs: Pairs, matching: Matching
 ) -> Iterator[str]:
@@ -59,7 +75,7 @@ def _obstacles(
                 yield from _lacking_columns(name, smaller, wider, matching)
             elif not _can_vanish(wider.free):
                 yield f"the larger's {predictor} probability cannot fall to 0 in every row"
-    for own, match in pairs:
+    for own, match in pairs if small.space.spec.effects else ():
         yield from _lacking_effects(small, large, own, match, matching)
 
 

@@ -25,6 +25,7 @@ class FitOptions:
     max_iterations: int
     workers: Any
     progress: bool | None
+    reml: bool = False
     aliased: Aliased = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -32,6 +33,11 @@ class FitOptions:
         self.se = one_of("se", default if self.se is None else self.se, ("information", "sandwich"))
         if self.se != default == "sandwich":
             raise ValueError("with sampling weights only se='sandwich' is valid")
+        self.reml = flag("reml", self.reml)
+        if self.reml and self.weighting == "sampling":
+            raise ValueError(
+                "reml=True needs a true likelihood, which sampling weights do not give; leave it out"
+            )
         self.fixed_order = check_options(self.order, True, None).order  # "auto" gives None.
         self.tol = None if self.tol is None else real_number("tol", self.tol, 1e-9, 10.0)
         self.max_iterations = whole_number("max_iterations", self.max_iterations)

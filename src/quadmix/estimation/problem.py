@@ -6,10 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._checks import Floats
-from ..likelihood.backends.accuracy import IntegralSizes, plan_accuracy
+from ..data.rows import MEAN
+from ..likelihood.backends.accuracy import (
+    InformationQuality,
+    IntegralSizes,
+    plan_accuracy,
+    with_average_information,
+)
 from ..likelihood.coefficients import ChainRule
 from ..likelihood.objective import MarginalLikelihood
 from ..likelihood.prepared import PartitionedModel, PerPartition, PreparedModel
+from ..likelihood.restricted import RestrictedLikelihood
 from .aliasing import find_aliased
 from .assignment import set_parameters
 from .boundaries import FamilyLimit, InfiniteLimit, NoInflation
@@ -22,6 +29,7 @@ from .progress import Progress
 from .refinement import with_value_within
 from .result import FitResult
 from .search import Counters, Search, SearchSettings
+from .secant_search import SecantSearch
 from .starts import outcome_start, starting_vector
 from .trust_region import OptimizeResult, Termination
 
@@ -93,8 +101,24 @@ class FitProblem:
             int(counts.rows.sum()),
             tuple(counts.clusters.tolist()),
             self.total_weight / self.scale,
+            space.spec.is_crossed,
         )
         self.plan = plan_accuracy(options.fixed_order, options.tol, self.sizes)
+        if options.reml:
+            self.objective = self._restricted(fixed)
+            self.plan = with_average_information(self.plan)
+
+    def _restricted(self, fixed: FixedParameters) -> RestrictedLikelihood:
+        own, dropped = self.objective, {self.space.index[name]: 0.0 for name in self.aliased}
+        basis = self.fixed_effect_basis(fixed.held | dropped)
+        (block,) = self.space.blocks(MEAN)
+        return RestrictedLikelihood(**vars(own), fixed_effects=basis[block.entry_slice])
+
+    def fixed_effect_basis(self, held: Mapping[int, float]) -> Floats:
+        """Return a triangular basis of the fixed effects that are not held."""
+        free = FixedParameters(self.space, {})
+        free.free = [k for own in self.space.blocks(MEAN) for k in own.entries if k not in held]
+        return free.basis(self.objective.scaled_jacobian(self.start))
 
     def error_of(self, vector: Floats, loglik: float) -> float:
         """Return how far an approximate value is from the integral."""
@@ -140,7 +164,8 @@ class FitProblem:
         for limit in limits:
             limit.move_off(vector)
         # With few clusters a share of a standard error is a long way, over which curvatures change.
-        few = min(self.total_weight / self.scale / 50, 1)
+        clusters = min(self.sizes.clusters[1:]) if self.sizes.crossed else self.sizes.weight
+        few = min(clusters / 50, 1)
         settings = SearchSettings(
             self.plan,
             decrement_tol=min(0.1 * tol, (1e-3 if self.plan.samples else 1e-4) * few) * self.scale,
@@ -152,7 +177,8 @@ class FitProblem:
             needs_information=not near,
         )
         counters = Counters(progress, self.options.max_iterations)
-        return Search(self._coordinates(held), settings, counters), vector
+        kind = SecantSearch if self.plan.information is InformationQuality.AVERAGE else Search
+        return kind(self._coordinates(held), settings, counters), vector
 
     def run(self, search: Search, vector: Floats, *, near: bool = False) -> LocalMaximum:
         found, coordinates = self._run_to_boundaries(search, vector, near=near)
@@ -164,16 +190,16 @@ class FitProblem:
         self, search: Search, vector: Floats, *, near: bool
     ) -> tuple[OptimizeResult, Parameterization]:
         """Run a search, and hold at its boundary whatever the search was taking there."""
-        found, settings, counters = search.run(vector, near=near), search.settings, search.counters
+        found, settings = search.run(vector, near=near), search.settings
         abandoned = found.termination is Termination.ABANDONED
         if abandoned or not (reached := search.boundary_reached(found)):
             return found, search.coordinates
-        narrower = Search(self._coordinates(reached.held), settings, counters)
+        narrower = search.like(self._coordinates(reached.held), settings)
         start = self.assign(reached.vector, reached.held)
         pinned = self._run_to_boundaries(narrower, start, near=True)
         if pinned[0].point.value > found.point.value - settings.decrement_tol:
             return pinned
-        resumed = Search(search.coordinates, replace(settings, watches_boundaries=False), counters)
+        resumed = search.like(search.coordinates, replace(settings, watches_boundaries=False))
         return resumed.run(found.point.vector, near=True), search.coordinates
 
 

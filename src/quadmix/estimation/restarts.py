@@ -17,7 +17,7 @@ from .diagnostics import Diagnosis
 from .inflation import DEEP_LOGIT, FAR_DEPTH, InflationLogit
 from .problem import FitProblem, LocalMaximum
 from .progress import Progress
-from .search import ImpossibleStart, Search
+from .search import ImpossibleStart
 from .trust_region import QuadraticModel, Termination
 from .variance_screen import Restart, VarianceScreen
 
@@ -39,11 +39,13 @@ def highest_maximum(
     while (
         searches.best is not screened and searches.best.found.termination is Termination.CONVERGED
     ):
-        screen = VarianceScreen(problem, searches.best, held)
-        screened = searches.best = replace(searches.best, precision=screen.precision)
-        plausible = [searches.try_variances(each, screened) for each in screen.restarts()]
-        for each in screen.other_directions() if any(plausible) else ():
-            searches.try_variances(each, screened)
+        screened = searches.best
+        if problem.space.spec.effects and not problem.space.spec.is_crossed:
+            screen = VarianceScreen(problem, screened, held)
+            screened = searches.best = replace(screened, precision=screen.precision)
+            plausible = [searches.try_variances(each, screened) for each in screen.restarts()]
+            for each in screen.other_directions() if any(plausible) else ():
+                searches.try_variances(each, screened)
         for logit in problem.inflation_logits:
             for start, must_be_proper in _other_inflations(logit, screened, held):
                 searches.try_start(start, must_be_proper)
@@ -88,11 +90,11 @@ class _FurtherSearches:
             if not coordinates.fixed.curved:
                 settings = replace(search.settings, is_futile=is_too_low)
                 held = coordinates.with_covariance_held()
-                adjusted = Search(held, settings, search.counters).approach(vector)
+                adjusted = search.like(held, settings).approach(vector)
             if adjusted is not None:
                 radius = max(0.35 * restart.variance**0.5, 0.05)
                 settings = replace(search.settings, radius=radius, is_futile=is_back)
-                further = Search(coordinates, settings, search.counters)
+                further = search.like(coordinates, settings)
                 self._keep_if_higher(problem.run(further, adjusted))
         self.passes += search.counters.passes
         return adjusted is not None

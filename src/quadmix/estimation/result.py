@@ -31,9 +31,15 @@ class FitResult:
     held, aliased
         The parameters that were not estimated. The aliased ones are held too, at 0.
     order, sampled
-        The order that the user gave, if any, and whether the automatic rule used Sobol points.
+        The order that the user gave, if any, and whether the automatic rule used samples.
+    reml
+        Whether `loglik` is the restricted log-likelihood.
+    df
+        The degrees of freedom of the parameters that have a finite number, or None if they have
+        not been worked out.
     rows, clusters, sample_size
-        The numbers of rows in each outcome, of clusters in each grouping, and of weighted rows.
+        The numbers of rows in each outcome, of clusters in each grouping, and of weighted rows. With
+        crossed groupings, the number of independent clusters comes before theirs.
     """
 
     space: ParameterSpace
@@ -49,6 +55,8 @@ class FitResult:
     aliased: Aliased
     order: int | None
     sampled: bool
+    reml: bool
+    df: dict[str, float] | None
     standard_errors: str
     weighting: str | None
     rows: tuple[int, ...]

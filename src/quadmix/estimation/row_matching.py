@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._checks import Booleans, Floats, Integers
+from ..data.clusters import CodedIds
 from ..data.rows import MEAN, OutcomeData
 from ..likelihood.prepared import PreparedModel
 from ..spec.model import ModelSpec, OutcomeSpec
@@ -39,8 +40,8 @@ def _row_hashes(rows: OutcomeData, outcome: OutcomeSpec) -> Hashes:
 class GroupedRows:
     """GroupedRows are a model's rows by outcome, in the clusters of one of its groupings.
 
-    `offsets` say where each cluster's rows begin, and `hashes` sum up its weight and its rows.
-    `ids` are those of the model's independent clusters.
+    The rows are in the order given. `codes` number each one's cluster among the `ids`, and `hashes`
+    sum up each cluster's rows.
     """
 
     spec: ModelSpec
@@ -48,7 +49,7 @@ class GroupedRows:
     ids: NDArray[Any]
     rows: dict[str, OutcomeData]
     row_hashes: dict[str, Hashes]
-    offsets: dict[str, Integers]
+    codes: dict[str, Integers]
     hashes: Hashes
 
     def columns(self, name: str) -> dict[str, Floats]:
@@ -59,26 +60,44 @@ class GroupedRows:
         same_outcomes = self.rows.keys() == other.rows.keys()
         return same_outcomes and np.array_equal(np.sort(self.hashes), np.sort(other.hashes))
 
-    def row_keys(self, name: str, other: "GroupedRows") -> Hashes:
-        """Return keys that are equal for equal rows of one cluster, or of clusters alike."""
+    def likeness(self, other: "GroupedRows") -> tuple[bool, bool]:
+        """Tell whether the other has the same clusters row by row, and whether the same ids."""
+        own, theirs = (np.concatenate([k.codes[name] for name in self.rows]) for k in (self, other))
+        matched = np.zeros(len(self.ids), dtype=np.int64)
+        matched[own] = theirs
+        return np.array_equal(matched[own], theirs), set(self.ids.tolist()) == set(
+            other.ids.tolist()
+        )
+
+    def cluster_keys(self, name: str, other: "GroupedRows") -> Hashes:
+        """Return keys that are equal for the rows of one cluster, or of clusters alike."""
         clusters = self.hashes
         if np.array_equal(self.ids, other.ids) and np.array_equal(self.hashes, other.hashes):
             clusters = np.arange(len(clusters), dtype=np.uint64)
-        return np.repeat(_scramble(clusters), np.diff(self.offsets[name])) + self.row_hashes[name]
+        return _scramble(clusters)[self.codes[name]]
 
 
 def grouped_rows(model: PreparedModel) -> list[GroupedRows]:
-    """Return the rows as they were given, in each grouping, with the coarsest first."""
-    spec, ids, found = model.spec, model.groupings[0].labels, []
-    rows = {name: each.given_rows() for name, each in model.outcomes.items()}
-    by_row = {name: _row_hashes(rows[name], own) for name, own in spec.outcomes.items()}
-    for grouping, effects in zip(model.groupings, spec.effects_by_grouping, strict=True):
-        offsets = {name: grouping.from_finest(model.row_offsets(name)) for name in rows}
-        hashes = _scramble(model.finest_weights[grouping.first_members].view(np.uint64))
-        for name in sorted(rows):
-            totals = np.concatenate([np.zeros(1, np.uint64), by_row[name].cumsum()])
-            hashes = _scramble(hashes + np.diff(totals[offsets[name]]))
-        found.append(GroupedRows(spec, effects, ids, rows, by_row, offsets, hashes))
+    """Return the rows in each grouping, and last in one cluster that has no effects."""
+    spec, rows, by_row, levels = model.spec, {}, {}, {}
+    for name, outcome in model.outcomes.items():
+        order = outcome.clusters.order
+        given = slice(None) if order is None else np.argsort(order)
+        rows[name] = outcome.in_given_order(outcome.given_rows())
+        weights = model.finest_weights.repeat(np.diff(model.row_offsets(name)))[given]
+        by_row[name] = _joined(_row_hashes(rows[name], spec.outcomes[name]), weights)
+        whole = CodedIds(np.zeros(len(weights), dtype=np.int64), np.zeros(1))
+        levels[name] = [
+            CodedIds(k.codes[given], k.labels) for k in (*model.row_levels(name), whole)
+        ]
+    found = []
+    for k, effects in enumerate((*spec.effects_by_grouping, ())):
+        codes, ids = {name: own[k].codes for name, own in levels.items()}, levels[name][k].labels
+        hashes = np.zeros(len(ids), dtype=np.uint64)
+        for own in sorted(rows):
+            np.add.at(hashes, codes[own], by_row[own])
+            hashes = _scramble(hashes)
+        found.append(GroupedRows(spec, effects, ids, rows, by_row, codes, hashes))
     return found
 
 
@@ -135,11 +154,15 @@ class Matching:
 
 
 def matchings(first: GroupedRows, second: GroupedRows) -> Iterator[Matching]:
-    """Yield a matching in the rows' own order if that may be the same, then one in any order."""
-    keys = {n: (first.row_keys(n, second), second.row_keys(n, first)) for n in first.rows}
-    unordered = {name: _sets(name, first, second, *keys[name]) for name in keys}
-    same = [name for name, (own, other) in keys.items() if (own == other).all()]
-    in_order = {name: (np.arange(len(first.rows[name])),) * 2 for name in same}
+    """Yield a matching in each cluster's own order if that may be the same, then one in any order."""
+    unordered, in_order = {}, {}
+    for name in first.rows:
+        clusters = first.cluster_keys(name, second), second.cluster_keys(name, first)
+        own, other = clusters[0] + first.row_hashes[name], clusters[1] + second.row_hashes[name]
+        unordered[name] = _sets(name, first, second, own, other)
+        orders = [np.argsort(each, kind="stable") for each in clusters]
+        if (own[orders[0]] == other[orders[1]]).all():
+            in_order[name] = np.argsort(orders[0]), np.argsort(orders[1])
     if in_order:
         yield Matching(unordered | in_order)
     yield Matching(unordered)

@@ -74,6 +74,10 @@ class Search:
         self.last: OptimizeResult | None = None
         self.watches_valleys = self.has_left_rough = False
 
+    def like(self, coordinates: Parameterization, settings: SearchSettings) -> "Search":
+        """Return another search of this kind, which shares its counters."""
+        return type(self)(coordinates, settings, self.counters)
+
     def run(self, vector: Floats, *, near: bool) -> OptimizeResult:
         """`near` says that the start is too close to the maximum to gain from a rough stage."""
         self.watches_valleys = True
@@ -101,7 +105,7 @@ class Search:
         )
         for remaining in range(_MOST_SQUARE_ROOTS - 1, -1, -1):
             square, start = self.coordinates.to_square(vector)
-            detour = Search(square, settings, self.counters)
+            detour = self.like(square, settings)
             detour.watches_valleys = is_automatic and remaining > 0
             found = detour._by_stages(start, near=near)
             point = carried_back(found, square, self.coordinates, settings.decrement_tol)

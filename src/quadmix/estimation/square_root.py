@@ -47,4 +47,5 @@ def carried_back(
         value=found.point.value + quadratic.gain(step),
         gradient=np.zeros(moves.shape[1]),
         information=information,
+        noise=None if found.point.noise is None else moves.T @ found.point.noise @ moves,
     )

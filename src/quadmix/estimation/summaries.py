@@ -57,8 +57,29 @@ def _number(value: float, digits: int = 4) -> str:
     return f"{value:.{digits if abs(value) < 100 else 2}f}"
 
 
+def _clusters_line(result: FitResult, groupings: Sequence[str]) -> str:
+    independent, *others = result.clusters
+    if not result.space.spec.effects:
+        return "Random effects: none"
+    if not result.space.spec.is_crossed:
+        return f"Clusters: {independent:,}" + "".join(f" and {k:,} inside them" for k in others)
+    levels = ", ".join(
+        f"{count:,} of {name}" for name, count in zip(groupings, others, strict=False)
+    )
+    return f"Levels: {levels}" + f", in {independent:,} independent clusters" * (independent > 1)
+
+
+def _method(result: FitResult) -> str:
+    if result.order is not None:
+        return f"order {result.order}"
+    if not result.sampled:
+        return "automatic rule"
+    return "importance sampling" if result.space.spec.is_crossed else "scrambled Sobol points"
+
+
 def summarise(
     result: FitResult,
+    groupings: Sequence[str],
     notes: Mapping[str, Sequence[str]],
     columns: dict[str, Any],
     error: float,
@@ -76,11 +97,11 @@ def summarise(
         lines.append(f"{name}: {heading}" if name else f"Family: {heading}")
         lines += (("  " if name else "") + note for note in notes.get(name, ()))
     weights = f", with {result.weighting} weights" if result.weighting else ""
-    finer = "".join(f" and {count:,} inside them" for count in result.clusters[1:])
-    lines.append(f"Clusters: {result.clusters[0]:,}{finer}{weights}")
-    rule = "scrambled Sobol points" if result.sampled else "automatic rule"
-    rule = rule if result.order is None else f"order {result.order}"
-    lines.append(f"Log-likelihood: {result.loglik:.4f}, quadrature error {error:.1g} ({rule})")
+    lines.append(_clusters_line(result, groupings) + weights)
+    heading = "Restricted log-likelihood" if result.reml else "Log-likelihood"
+    lines.append(
+        f"{heading}: {result.loglik:.4f}, quadrature error {error:.1g} ({_method(result)})"
+    )
     if result.order is not None and error > 0.1:
         lines.append(
             "This order is too low for these data; the default rule gives the true maximum."
@@ -89,17 +110,20 @@ def summarise(
         lines.append(f"AIC: {criteria[0]:.2f}, BIC: {criteria[1]:.2f}")
     source = "sandwich" if result.standard_errors == "sandwich" else "observed information"
     lines.append(f"Standard errors: {source}; {100 * level:g}% {method.capitalize()} intervals")
+    if result.df:
+        lines.append("Fixed effects have t tests, with Satterthwaite's degrees of freedom")
     if result.aliased:
         lines.append(f"Dropped, as combinations of earlier columns: {', '.join(result.aliased)}")
     if result.boundary:
         lines.append(f"On the boundary: {', '.join(result.boundary)}")
 
     sections: dict[str, list[tuple[str, ...]]] = {}
+    header = ["", "estimate", "se", *(("df", "t") if result.df else "z"), "p", "lower", "upper"]
     for k, each in enumerate(result.space.all[index] for index in result.reported.values()):
         title, name = each.block.heading, each.name
         if owner := each.block.outcome:
             title, name = f"{owner}: {title.lower()}", name[len(owner) + 1 :]
-        estimate, se, z, p, lower, upper = (column[k] for column in columns.values())
+        estimate, se, z, p, lower, upper = (own[k] for own in [*columns.values()][:6])
         cells = [_number(se), f"{z:.2f}", "<1e-16" if p < 1e-16 else f"{p:.2g}"]
         if np.isnan(z):
             cells[1:] = "", ""
@@ -108,5 +132,7 @@ def summarise(
             cells = ["fixed", "", "", "", ""]
         elif each.name in result.boundary:
             cells[0] = "boundary"
+        if result.df:
+            cells.insert(1, f"{result.df[each.name]:.1f}" if each.name in result.df else "")
         sections.setdefault(title, []).append((name, _number(estimate), *cells))
-    return Summary(tuple(lines), ("", *columns), sections)
+    return Summary(tuple(lines), tuple(header), sections)

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._checks import Integers, one_of
 from .._limits import MAX_EFFECTS
+from ..data.crossing import cross_rows
 from ..data.rows import MEAN
 from ..likelihood.design import PreparedOutcome
 from ..likelihood.prepared import PreparedModel
@@ -55,6 +56,13 @@ class ModelBuilder:
                 "one submodel needs a random term, such as (1 | id), and no association"
             )
         self.first = next(iter(self.direct))
+        for name, part in self.direct.items():
+            if name and part.encoder.is_crossed:
+                raise ValueError(
+                    f"the groupings of {name!r} are crossed, or nested more than two deep, but "
+                    "submodels can share only one grouping or two nested ones; make the others "
+                    "fixed effects, or use fit for this outcome alone"
+                )
         self.effects, self.random_terms = self._join_effects()
         self.associations: dict[str, Association] = {}
         self.trends: dict[str, Trend] = {}
@@ -214,7 +222,7 @@ class ModelBuilder:
         return self.direct[self.associations[name].source or ""] if name in self.trends else None
 
     def prepare(self) -> PreparedModel:
-        outcomes, first, weights = {}, self.parts[self.first], None
+        outcomes, first = {}, self.parts[self.first]
         for name, part in self.parts.items():
             spec, data = self.outcome_spec(name), part.data
             data.groups = part.encoder.ids(part.table)
@@ -224,9 +232,11 @@ class ModelBuilder:
                     data.time = part.table.numbers(self.trends[name].time)
                 else:
                     data.breaks = current.breaks(data.time, spec.time_rule)
-            outcomes[name] = PreparedOutcome(spec, data)
-        if first.cluster_weights is not None:
-            weights = cluster_weights(first.data.groups[0], first.table, first.cluster_weights)
+            crossing = cross_rows(data) if part.encoder.is_crossed else None
+            outcomes[name] = PreparedOutcome(spec, data, None, crossing)
+        weights = cluster_weights(
+            first.data, outcomes[self.first].crossing, first.table, first.cluster_weights
+        )
         return PreparedModel(outcomes, self.effects, self.random_terms, weights)
 
 

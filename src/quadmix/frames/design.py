@@ -94,9 +94,6 @@ def learn_submodel(
     used = used_columns(formula, others, weights, extra)
     table = read_table(submodel.data, used, drop_missing=True)
     parsed, predictors = parse_formula(formula), predictors_of(formula, others)
-    groupings = find_groupings(parsed.random, table)
-    numbers = {frozenset(names): number for number, names in enumerate(groupings)}
-    random = sorted(parsed.random, key=lambda term: numbers[frozenset(term.grouping)])
 
     # Its own evaluator keeps the response's levels and scaling out of the design.
     of_response, evaluator = (Evaluator(table, training=True, given=given or {}) for _ in range(2))
@@ -107,7 +104,11 @@ def learn_submodel(
         layouts[MEAN] = lay_out(tuple(dict.fromkeys([(), *parsed.fixed])), variables)[1:]
     else:
         layouts[MEAN] = lay_out(parsed.fixed, variables)
-    by_term = [lay_out(term.effects, variables) for term in random]
+    of_term = {term: lay_out(term.effects, variables) for term in parsed.random}
+    groupings, is_crossed = find_groupings(parsed.random, [*map(len, of_term.values())], table)
+    numbers = {frozenset(names): number for number, names in enumerate(groupings)}
+    random = sorted(parsed.random, key=lambda term: numbers[frozenset(term.grouping)])
+    by_term = [of_term[term] for term in random]
     layouts[EFFECTS] = tuple(itertools.chain(*by_term))
     terms = [
         (numbers[frozenset(term.grouping)], ":".join(term.grouping), own)
@@ -131,6 +132,7 @@ def learn_submodel(
         response_levels=levels,
         response_states=of_response.states,
         groupings=tuple(groupings),
+        is_crossed=is_crossed,
         time=submodel.time,
         terminal=flag("terminal", submodel.terminal),
         weights=columns.get("row"),

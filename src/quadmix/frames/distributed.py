@@ -9,6 +9,7 @@ import dask
 import numpy as np
 import pandas as pd
 
+from ..data.crossing import cross_rows
 from ..data.rows import MEAN
 from ..likelihood.dask import DaskModel, Partitions
 from ..likelihood.design import PreparedOutcome
@@ -44,7 +45,7 @@ def prepare_partitions(
             "once; with a Dask DataFrame use family='weibull', or pass data.compute()"
         )
     require_global_bases(expressions)
-    _require_written_nesting(submodel.formula)
+    independent = _independent_grouping(submodel.formula)
     _require_known_categories(submodel.data, expressions)
     ids = {name for term in parse_formula(submodel.formula).random for name in term.grouping}
     parts, dropped, missing = _complete_rows(submodel.data[used], ids)
@@ -59,7 +60,8 @@ def prepare_partitions(
         raise error.after_dropping(dropped, missing) from None
     learned, encoder = builder.parts[""], builder.encoders[""]
     columns = *encoder.design.layouts[EFFECTS], *encoder.design.layouts[MEAN]
-    prepared = shuffle_by_cluster(parts, example, encoder.groupings[0]).keep(
+    clustered = shuffle_by_cluster(parts, example, independent) if independent else parts
+    prepared = clustered.keep(
         _prepare_partition,
         spec=ModelSpec(
             {"": builder.outcome_spec("")}, builder.effects, tuple(builder.random_terms)
@@ -74,15 +76,17 @@ def prepare_partitions(
     return DaskModel(filled), {"": replace(encoder, notes=notes, dropped=dropped)}
 
 
-def _require_written_nesting(formula: str) -> None:
-    groupings = (term.grouping for term in parse_formula(formula).random)
-    for first, second in itertools.combinations(groupings, 2):
-        if not (set(first) <= set(second) or set(second) <= set(first)):
-            one, other = ":".join(first), ":".join(second)
-            raise ValueError(
-                f"only all the rows at once could show whether {one} and {other} are nested; with "
-                f"a Dask DataFrame say so, outer first, as in (1 | {one}/{other})"
-            )
+def _independent_grouping(formula: str) -> tuple[str, ...]:
+    """Return the id columns of the grouping that holds all the others, as the formula shows."""
+    groupings = sorted((term.grouping for term in parse_formula(formula).random), key=len)
+    for other in (own for own in groupings if not set(groupings[0]) <= set(own)):
+        one, second = ":".join(groupings[0]), ":".join(other)
+        raise ValueError(
+            f"only all the rows at once could show whether {one} and {second} are nested; with "
+            f"a Dask DataFrame say so, outer first, as in (1 | {one}/{second}). If they are "
+            "crossed, the rows do not split into independent partitions; pass data.compute()"
+        )
+    return groupings[0] if groupings else ()
 
 
 def _require_known_categories(data: Any, expressions: Sequence[Expression]) -> None:
@@ -142,8 +146,9 @@ def _prepare_partition(
         extra = [] if weights is None else [weights]
         table, data = encoder.read(rows, RequiredColumns(ids=True), extra, history=True)
         refuse_numbers_split_as_text(table, encoder.id_columns)
-        by_cluster = None if weights is None else cluster_weights(data.groups[0], table, weights)
-    outcome = PreparedOutcome(spec.outcomes[""], data, identities)
+        crossing = cross_rows(data) if encoder.is_crossed else None
+        by_cluster = cluster_weights(data, crossing, table, weights)
+    outcome = PreparedOutcome(spec.outcomes[""], data, identities, crossing)
     return PreparedModel({"": outcome}, spec.effects, spec.random_terms, by_cluster)
 
 

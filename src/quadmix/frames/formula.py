@@ -33,6 +33,9 @@ _Variables = dict[str, Expression]  # The keys are the stand-ins.
 _ATOM = re.compile(r"[\w.]+(?P<call>\s*\()?")
 _LEADING_REMOVAL = re.compile(r"\(\s*(?=(?:0|-\s*1)(?![\w.]))")
 _RANDOM_TERM = re.compile(r"\((?P<effects>[^|]+)(?P<bar>\|\|?)(?P<grouping>[^|]+)\)")
+_STRUCTURE = re.compile(r"(?<![\w.])(?P<name>us|diag)\s*\(")
+# With a covariate before the bar it is unclear whether that is meant as a fixed effect or a slope.
+_BARE_TERM = re.compile(r"~\s*(1\s*\|[^|+~-]*)$")
 _MISPLACED_OPERATOR = (
     "The formula has a missing or misplaced operator or number. Terms are joined by "
     "+ - * : / and ^, and the only numbers are 0, 1 and powers. Put arithmetic inside I(), "
@@ -72,11 +75,6 @@ def parse_formula(text: str) -> Formula:
             "failures), or an expression such as log(y) or I(y / 100)."
         )
     fixed, offsets, random = _split_terms(right, variables)
-    if not random:
-        raise ValueError(
-            f"The formula {text!r} has no random term. Add one such as + (1 | id), where id is "
-            "the column that says which cluster each row belongs to."
-        )
     _refuse_repeated_effects(random)
     return Formula(variables[left], fixed, offsets, random)
 
@@ -122,6 +120,7 @@ def _skeleton(text: str, other_example: str = "") -> tuple[str, str, _Variables]
                 "part of a column's name, put backquotes around that."
             )
 
+    text, blanked, depths = _with_plain_random_terms(text, blanked)
     stand_ins: dict[Expression, str] = {}
     skeleton, end = "", 0
     while atom := _ATOM.search(blanked, end):
@@ -147,6 +146,26 @@ def _skeleton(text: str, other_example: str = "") -> tuple[str, str, _Variables]
         raise ValueError(f"The formula {text!r} needs exactly one ~, as in {examples}.")
     left, right = skeleton.split("~")
     return left.strip(), right.strip(), {name: found for found, name in stand_ins.items()}
+
+
+def _with_plain_random_terms(text: str, blanked: str) -> tuple[str, str, list[int]]:
+    """Write us(...) and diag(...) with one bar or two, and enclose a right side such as 1 | g.
+
+    Return both copies of the formula, with the depths of its parentheses.
+    """
+    depths = _depths(blanked)
+    edits = []  # Each has a start, an end and the new text.
+    for call in _STRUCTURE.finditer(blanked):
+        depth = depths[call.end() - 1]
+        inside = range(call.end(), depths.index(depth - 1, call.end()))
+        if bars := [k for k in inside if blanked[k] == "|" and depths[k] == depth]:
+            edits.append((call.start(), call.end(), "("))
+            edits += [(bars[0], bars[0], "|")] * (call["name"] == "diag" and len(bars) == 1)
+    if bare := _BARE_TERM.search(blanked):
+        edits += [(bare.start(1), bare.start(1), "("), (len(text), len(text), ")")]
+    for start, end, new in sorted(edits, reverse=True):
+        text, blanked = (own[:start] + new + own[end:] for own in (text, blanked))
+    return text, blanked, _depths(blanked) if edits else depths
 
 
 def _depths(text: str) -> list[int]:

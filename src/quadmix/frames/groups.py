@@ -1,36 +1,45 @@
 """This module finds the cluster of each row, from the grouping columns of the random terms."""
 
-import itertools
+from collections import Counter
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ..data.clusters import CodedIds, find_finest_clusters
-from ..likelihood.backends import require_supported_groupings
 from .columns import Table
 from .formula import ParsedRandomTerm
 
 
-def find_groupings(random: tuple[ParsedRandomTerm, ...], table: Table) -> list[tuple[str, ...]]:
-    """Return the id columns of each grouping, with the coarsest first."""
+class Groupings(NamedTuple):
+    """Groupings have the id columns of each grouping, and say how to integrate over them."""
+
+    columns: list[tuple[str, ...]]
+    is_crossed: bool
+
+
+def find_groupings(
+    random: tuple[ParsedRandomTerm, ...], effect_counts: list[int], table: Table
+) -> Groupings:
+    """Put nested groupings in order from the coarsest, and others in order of their effects.
+
+    `effect_counts` has the number of columns of each term.
+    """
     groupings: dict[frozenset[str], tuple[str, ...]] = {}
-    for term in random:
-        groupings.setdefault(frozenset(term.grouping), term.grouping)
-    if len(groupings) == 1:
-        return list(groupings.values())
-    ids = {names: read_groups(names, table) for names in groupings.values()}
-    for first, second in itertools.combinations(ids, 2):
-        if not (_is_nested(ids[first], ids[second]) or _is_nested(ids[second], ids[first])):
-            one, other = ":".join(first), ":".join(second)
-            raise ValueError(
-                f"The grouping factors {one} and {other} are crossed: neither one's "
-                "clusters lie within the other's. The integral then does not split into "
-                "independent clusters, so quadrature cannot do it. If the labels of one merely "
-                f"recur within the other, write (1 | {one}/{other}); otherwise keep "
-                "one factor, and make the other a fixed effect."
-            )
-    require_supported_groupings([":".join(names) for names in ids])
-    return sorted(ids, key=lambda names: (len(ids[names].labels), len(names)))
+    counts: Counter[tuple[str, ...]] = Counter()
+    for term, count in zip(random, effect_counts, strict=True):
+        counts[groupings.setdefault(frozenset(term.grouping), term.grouping)] += count
+    if len(groupings) < 2:
+        return Groupings(list(counts), False)
+    ids = {names: read_groups(names, table) for names in counts}
+    levels = {names: np.count_nonzero(np.bincount(own.codes)) for names, own in ids.items()}
+    by_size = sorted(ids, key=lambda names: (levels[names], len(names)))
+    if all(_is_nested(ids[inner], ids[outer]) for outer, inner in pairwise(by_size)):
+        return Groupings(by_size, len(by_size) > 2)
+    # The last is integrated by quadrature, and so should have the most effects. Ties go by name,
+    # so that the order of the terms does not matter.
+    return Groupings(sorted(ids, key=lambda names: (levels[names] * counts[names], names)), True)
 
 
 def _is_nested(inner: CodedIds, outer: CodedIds) -> bool:

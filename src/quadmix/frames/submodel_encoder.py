@@ -35,8 +35,8 @@ class SubmodelEncoder:
         association is given a random intercept, which only names its id columns.
     design, response_levels, response_states
         What the right sides learned, and what the left side learned.
-    groupings
-        The id columns of each of the model's groupings, the coarsest first.
+    groupings, is_crossed
+        The id columns of each of the model's groupings, and how those relate; see `ModelSpec`.
     effects, effect_count
         The indices of its own effects among the model's, and the number of all of those.
     time, terminal
@@ -56,6 +56,7 @@ class SubmodelEncoder:
     response_levels: Levels
     response_states: TransformStates
     groupings: tuple[tuple[str, ...], ...]
+    is_crossed: bool
     effects: tuple[int, ...] = ()
     effect_count: int = 0
     time: str | None
@@ -78,7 +79,9 @@ class SubmodelEncoder:
         return [*self.design.kinds, *(root.columns() if history else horizon)]
 
     def ids(self, table: Table) -> tuple[CodedIds, ...]:
-        """Return the ids in each grouping. They need only differ within a coarser cluster."""
+        """Return the ids in each grouping. If nested, they need only differ within a coarser one."""
+        if self.is_crossed:
+            return tuple([read_groups(names, table) for names in self.groupings])
         pairs = zip(self.groupings, ((), *self.groupings), strict=False)
         own = (tuple(k for k in finer if k not in coarser) or finer for finer, coarser in pairs)
         return tuple([read_groups(names, table) for names in own])

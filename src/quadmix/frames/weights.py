@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._checks import Floats, RowError, require
-from ..data.clusters import CodedIds
+from .._checks import Floats, Integers, RowError, require
+from ..data.crossing import Crossing
+from ..data.rows import OutcomeData
 from ..families import Family, checked_counts
 from .columns import Table
 from .responses import Response
@@ -54,15 +55,34 @@ def as_successes(proportion: Response, table: Table, column: str) -> Response:
     return replace(proportion, values=successes[table.rows], trials=trials[table.rows])
 
 
-def cluster_weights(ids: CodedIds, table: Table, column: str) -> dict[Any, float]:
-    weights, by_row = np.zeros(len(ids.labels)), table.numbers(column)
-    weights[ids.codes] = by_row
-    for row in np.flatnonzero((by_row != weights[ids.codes]) | (by_row < 0)):
+def cluster_weights(
+    data: OutcomeData, crossing: Crossing | None, table: Table, column: str | None
+) -> Floats | dict[Any, float] | None:
+    """Return any weights of the independent clusters: by id, or if they have none, in order."""
+    if column is None:
+        return None
+    if crossing is not None:
+        independent = crossing.groupings[0]
+        codes = independent.to_finest(np.arange(len(independent.labels)))[data.levels[:, -1]]
+        linked = " Rows that share any level, or are linked through other rows, are in one cluster."
+        return _constant_within(codes, table, column, linked)
+    if not data.groups:
+        return _constant_within(np.arange(len(data)), table, column)
+    ids = data.groups[0]
+    return dict(
+        zip(ids.labels.tolist(), _constant_within(ids.codes, table, column).tolist(), strict=False)
+    )
+
+
+def _constant_within(codes: Integers, table: Table, column: str, remark: str = "") -> Floats:
+    weights, by_row = np.zeros(codes.max() + 1), table.numbers(column)
+    weights[codes] = by_row
+    for row in np.flatnonzero((by_row != weights[codes]) | (by_row < 0)):
         raise RowError(
             "the weight in row ",
             table.rows[row],
             f" is {by_row[row]:g}, but frequency and sampling weights belong to whole clusters: "
-            "the same in all their rows, and not negative. For a weight in each row, use "
+            f"the same in all their rows, and not negative.{remark} For a weight in each row, use "
             "weighting='row'",
         )
-    return dict(zip(ids.labels.tolist(), weights.tolist(), strict=True))
+    return weights

@@ -104,9 +104,15 @@ class DaskBackend(Backend):
         assert not request.scores, (
             "each cluster has a row of them, so they stay with the partitions"
         )
+        if (
+            request.accuracy.sample_tol
+        ):  # This is for the total, in which the errors add in squares.
+            request = request._replace(
+                accuracy=request.accuracy.scaled(len(self.partitions.values) ** -0.5)
+            )
         passes = Partitions(self.partitions.keep(_pass, self.backends, warm_start, request=request))
         totals, starts = passes.each(itemgetter("totals")), passes.keep(itemgetter("start"))
-        values, errors, statuses, gradients, matrices = zip(*totals, strict=True)
+        values, errors, statuses, gradients, matrices, noises = zip(*totals, strict=True)
         # Each partition counts twice: for its grids with its value, and for its samples with none.
         integrals = Integrals(
             np.outer(values, [1, 0]).ravel(), np.ravel(errors), np.repeat(statuses, 2)
@@ -115,7 +121,8 @@ class DaskBackend(Backend):
         with np.errstate(all="ignore"):  # Far from the data these overflow; callers test the value.
             matrix = np.sum(matrices, axis=0) if request.information else None
             gradient = np.sum(gradients, axis=0)
-        return CoefficientDerivatives(integrals, gradient, matrix, None, starts)
+        noise = None if any(own is None for own in noises) else np.sum(noises, axis=0)
+        return CoefficientDerivatives(integrals, gradient, matrix, None, starts, noise)
 
 
 def _outline(part: PreparedModel) -> tuple[Any, ...]:
@@ -133,6 +140,6 @@ def _pass(
     part: PreparedModel, backend: Backend | None, warm_start: Any, request: BackendRequest
 ) -> dict[str, Any]:
     own = backend or part.backend
-    found, gradient, information, _, warm_start = own.derivatives(request, warm_start)
+    found, gradient, information, _, warm_start, noise = own.derivatives(request, warm_start)
     totals = own.total(found.values), own.total_errors(found), found.statuses.max()
-    return {"totals": (*totals, gradient, information), "start": warm_start}
+    return {"totals": (*totals, gradient, information, noise), "start": warm_start}

@@ -9,6 +9,7 @@ import numpy as np
 from .._checks import Floats, Integers
 from .._core.records import PADDING
 from ..data.clusters import CodedIds, find_finest_clusters, offsets_of, sorting_order
+from ..data.crossing import Crossing
 from ..data.rows import MEAN, OutcomeData, Predictor
 from ..spec.associations import ColumnKey
 from ..spec.model import OutcomeSpec
@@ -35,7 +36,8 @@ class ColumnLayout(NamedTuple):
     @property
     def effect_columns(self) -> int:
         """The number of columns that carry effects, which come first."""
-        return 1 + max(max(own) for (_, part), own in self.indices.items() if part == "z")
+        lasts = (max(own) for (_, part), own in self.indices.items() if part == "z")
+        return 1 + max(lasts, default=-1)
 
 
 class PreparedOutcome:
@@ -44,12 +46,19 @@ class PreparedOutcome:
     `clusters` are those of the rows as given. The `block` has several rows for each event time.
     `identities` may say what the columns of z and then x are made of. They then decide which are
     equal, so that all the partitions of one table have one layout, whatever their rows.
+    With a `crossing`, the clusters are the levels of its last grouping, and `levels` are those of
+    the block's rows.
     """
 
     def __init__(
-        self, spec: OutcomeSpec, data: OutcomeData, identities: Sequence[Hashable] | None = None
+        self,
+        spec: OutcomeSpec,
+        data: OutcomeData,
+        identities: Sequence[Hashable] | None = None,
+        crossing: Crossing | None = None,
     ) -> None:
-        self.spec, self.clusters = spec, find_finest_clusters(data.groups, len(data))
+        groups = data.groups if crossing is None else (data.levels[:, -1],)
+        self.spec, self.clusters = spec, find_finest_clusters(groups, len(data))
         order, offsets, family = self.clusters.order, self.clusters.offsets, spec.family
         self._event_times: OutcomeData | None = None
         if data.positions is None and data.current is not None:
@@ -69,6 +78,9 @@ class PreparedOutcome:
         self.block = block._replace(effect_columns=self.layout.effect_columns)
         for column, place in zip(columns, self.design, strict=True):
             _sort_into(place, column, order)
+        self.crossing, self.levels = crossing, rows.levels
+        if crossing is not None and order is not None:
+            self.levels = rows.levels.take(order, axis=0)
         # Only these two cannot be read back from the block.
         others = (rows.weights, rows.time) if owners is None else (None, None)
         self._weights, self._time = (_sorted(each, order) for each in others)
@@ -86,7 +98,7 @@ class PreparedOutcome:
             parts = self.design[z].T if z else None, self.design[offset[0]] if offset else None
             predictors[name] = Predictor(self.design[x].T, *parts)
         rows = OutcomeData(predictors, block.response[:-PADDING])
-        rows.weights, rows.time = self._weights, self._time
+        rows.weights, rows.time, rows.levels = self._weights, self._time, self.levels
         if block.denominators is not None:
             field = "exposure" if self.spec.family.has_event_times else "trials"
             setattr(rows, field, block.denominators[:-PADDING])
@@ -96,6 +108,10 @@ class PreparedOutcome:
         """Return the rows as they were given, but sorted by cluster."""
         return self._event_times or self.kernel_rows(with_predictors=with_predictors)
 
+    def in_given_order(self, sorted_rows: OutcomeData) -> OutcomeData:
+        order = self.clusters.order
+        return sorted_rows if order is None else sorted_rows.take(np.argsort(order))
+
     @property
     def is_integrated_over_time(self) -> bool:
         return self._event_times is not None and self.spec.rule_for(self._event_times) is not None
@@ -104,7 +120,7 @@ class PreparedOutcome:
         """Return the outcome with its hazard's rows made again, by another rule in time."""
         data = self.given_rows()
         ids = CodedIds(data.clusters, self.clusters.labels)
-        return PreparedOutcome(spec, replace(data, groups=(ids,)))
+        return PreparedOutcome(spec, replace(data, groups=(ids,)), None, self.crossing)
 
 
 def _sorted(values: Floats | None, order: Integers | None) -> Floats | None:

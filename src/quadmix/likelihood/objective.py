@@ -20,6 +20,7 @@ class Evaluation:
     """An Evaluation holds an objective's value at a vector, with derivatives along some basis.
 
     `error` is NaN if it was not estimated. An evaluation nearby is faster from the `warm_start`.
+    `noise` is the covariance of the gradient's error, if that was estimated.
     """
 
     vector: Floats
@@ -31,6 +32,7 @@ class Evaluation:
     information: Floats | None
     scores: Floats | None
     warm_start: Any
+    noise: Floats | None = None
 
     @property
     def is_finite(self) -> bool:
@@ -54,6 +56,11 @@ class Objective(ABC):
     @abstractmethod
     def difference_step(self) -> float:
         """The step, in that metric, for differences of its gradient."""
+
+    @property
+    @abstractmethod
+    def is_quadratic(self) -> bool:
+        """Whether it is exactly quadratic in the fixed effects, as it is for Gaussian rows."""
 
     @abstractmethod
     def directions(self) -> tuple[int, ...]:
@@ -133,6 +140,10 @@ class MarginalLikelihood(Objective):
     def difference_step(self) -> float:
         return self.backend.difference_step
 
+    @property
+    def is_quadratic(self) -> bool:
+        return self.backend.is_exact
+
     def directions(self) -> tuple[int, ...]:
         return self.backend.directions(self._arbitrary_coefficients())
 
@@ -183,6 +194,7 @@ class MarginalLikelihood(Objective):
                 matrix,
                 None if found.scores is None else found.scores @ along,
                 found.warm_start,
+                None if found.noise is None else along.T @ found.noise @ along,
             )
 
     def scaled_coefficients(self, vector: Floats) -> Floats:

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._checks import Floats, Integers, read_only, require, vector
-from ..data.clusters import groupings_of, join_ids
+from ..data.clusters import CodedIds, groupings_of, join_ids
 from ..quadrature.integrals import Integrals, integrate
 from ..quadrature.mixing import Mixing, MixingComponent
 from ..spec.model import ModelSpec, RandomTerm
 from ..spec.parameters import values_and_mixing
 from ..spec.space import ParameterSpace
-from .backends import choose_backend
+from .backends import choose_backend, crossed_backend
 from .backends.accuracy import Accuracy
 from .backends.base import Backend, BackendRequest, LocalBackend
 from .coefficients import ChainRule, CoefficientMap
@@ -30,7 +30,7 @@ class DataCounts(NamedTuple):
     """DataCounts count a model's rows and clusters. Those of partitions add up."""
 
     rows: Integers  # There is a count for each outcome.
-    clusters: Integers  # There is a count for each grouping.
+    clusters: Integers  # The independent ones come first; then those of each other grouping.
     weighted_clusters: int  # This many independent clusters have a weight above 0.
     weight: float  # This is their total weight.
     sample_size: float  # This is the number of rows, each times its cluster's weight.
@@ -89,7 +89,8 @@ class PreparedModel(PartitionedModel):
     """A PreparedModel joins outcomes by their cluster ids, and has a backend for them.
 
     `groupings` are its clusters, the coarsest first. `weights` are for those coarsest ones, which
-    are independent. They may be given by id, or in the order of the sorted ids.
+    are independent. They may be given by id, or in the order of the sorted ids. Crossed rows have
+    one outcome, and as groupings their independent clusters and the levels of their largest factor.
     """
 
     backend: LocalBackend
@@ -102,10 +103,15 @@ class PreparedModel(PartitionedModel):
         weights: Any = None,
     ) -> None:
         specs = {name: each.spec for name, each in outcomes.items()}
-        self.outcomes, self.spec = outcomes, ModelSpec(specs, effects, tuple(random_terms))
+        self.outcomes, first = outcomes, next(iter(outcomes.values()))
+        crossing = self.crossing = first.crossing
+        self.spec = ModelSpec(specs, effects, tuple(random_terms), crossing is not None)
         labels, indices = join_ids([each.clusters for each in outcomes.values()])
         self._indices = dict(zip(outcomes, indices, strict=True))
-        self.groupings = groupings_of(labels, len(self.spec.effects_by_grouping))
+        if crossing is None:
+            self.groupings = groupings_of(labels, len(self.spec.effects_by_grouping))
+        else:
+            self.groupings = crossing.groupings
         ids = self.groupings[0].labels
         self.weights = None if weights is None else _checked_weights(weights, ids)
         self.has_cluster_weights = weights is not None
@@ -115,7 +121,12 @@ class PreparedModel(PartitionedModel):
             each.block._replace(row_offsets=self._spread(name, each.block.row_offsets))
             for name, each in outcomes.items()
         ]
-        self.backend = choose_backend(blocks, self.groupings, random_terms, self.weights)
+        if crossing is None:
+            self.backend = choose_backend(blocks, self.groupings, self.spec, self.weights)
+        else:
+            self.backend = crossed_backend(
+                blocks[0], crossing, first.levels, self.spec, self.weights
+            )
 
     def __sizeof__(self) -> int:
         """Dask sends a task to where its largest input is."""
@@ -140,9 +151,22 @@ class PreparedModel(PartitionedModel):
         weights = np.ones(len(coarsest.labels)) if self.weights is None else self.weights
         return np.asarray(coarsest.to_finest(weights))
 
+    def row_levels(self, name: str) -> list[CodedIds]:
+        """Return the ids of an outcome's sorted rows, in the grouping of each of the terms."""
+        if self.crossing is not None:
+            codes = self.outcomes[name].given_rows(with_predictors=False).levels.T
+            return list(map(CodedIds, codes, self.crossing.labels))
+        sizes, groupings = np.diff(self.row_offsets(name)), self.groupings
+        return [
+            CodedIds(own.to_finest(np.arange(len(own.labels))).repeat(sizes), own.labels)
+            for own in groupings[: len(self.spec.effects_by_grouping)]
+        ]
+
     def own_counts(self) -> DataCounts:
         offsets, weights = [self.row_offsets(name) for name in self.outcomes], self.weights
         clusters = [len(each.labels) for each in self.groupings]
+        if self.crossing is not None:
+            clusters[1:] = map(len, self.crossing.labels)
         by_cluster = (np.diff(self.groupings[0].from_finest(each)) for each in offsets)
         return DataCounts(
             np.array([each[-1] for each in offsets]),

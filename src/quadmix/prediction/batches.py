@@ -1,28 +1,20 @@
 """This module gathers the clusters that a prediction is about, with their new and past rows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from .._checks import Floats, Integers
 from .._limits import MAX_STORED_ENTRIES
-from ..data.clusters import (
-    Grouping,
-    find_finest_clusters,
-    groupings_of,
-    join_codes,
-    offsets_of,
-    sorting_order,
-)
+from ..data.clusters import Grouping, offsets_of, sorting_order
 from ..data.rows import OutcomeData
-from ..data.spelling import require_one_spelling
 from ..likelihood.backends import choose_backend
 from ..likelihood.backends.accuracy import Accuracy
-from ..likelihood.backends.base import BackendRequest, LocalBackend
+from ..likelihood.backends.base import BackendRequest, HierarchicalBackend
 from ..likelihood.backends.passes import Queries
-from ..likelihood.prepared import PreparedModel
+from ..likelihood.results import Loglik
 from ..quadrature.integrals import Integrals, check_integrals
 from ..quadrature.mixing import standard_normal
 from ..spec.model import ModelSpec
@@ -48,6 +40,7 @@ class ClusterBatch:
     new: list[NamedRows]
     history: list[NamedRows]
     workers: int = 1
+    block_rows: int = 2**14  # This many rows are worked on at a time, which bounds the memory.
     _observed: list[tuple[str, OutcomeData, Integers]] | None = None
 
     @property
@@ -90,86 +83,63 @@ class ClusterBatch:
                 self._observed.append((name, rows, offsets_of(clusters, count)))
         return self._observed
 
-    def backend(
+    def _backend(
         self, known: KnownParameters, accuracy: Accuracy, queries: Queries | None = None
-    ) -> tuple[LocalBackend, BackendRequest]:
+    ) -> tuple[HierarchicalBackend, BackendRequest]:
         """Return a backend over the history, and a request to it."""
         blocks = [
             known.block(name, known.linear(name, rows), rows.y, offsets, rows.weights)
             for name, rows, offsets in self._kernel_history()
         ]
         coefficients = unit_coefficients(blocks if queries is None else [*blocks, queries.block])
-        backend = choose_backend(blocks, self.groupings, self.spec.random_terms, None, queries)
+        backend = choose_backend(blocks, self.groupings, self.spec, None, queries)
         return backend, BackendRequest(accuracy, coefficients, self.workers)
 
-    def integrals(
+    def _integrals(
         self, known: KnownParameters, accuracy: Accuracy = ACCURACY, *, posterior: bool = True
     ) -> Integrals:
         """Return the log-likelihood of each cluster's history, and by default its posterior."""
-        backend, request = self.backend(known, accuracy)
+        backend, request = self._backend(known, accuracy)
         found = backend.integrate(request, standard_normal(request.effects), posterior)
         check_integrals(found, accuracy, "cluster", lambda: self.groupings[0].labels)
         return found
 
+    def loglik(self, known: KnownParameters, accuracy: Accuracy) -> Loglik:
+        found, ids = self._integrals(known, accuracy, posterior=False), self.groupings[0].labels
+        return Loglik(float(found.values.sum()), float(found.errors.sum()), ids, found)
+
+    def expect(self, known: KnownParameters, accuracy: Accuracy, queries: Queries) -> Floats:
+        """Return the posterior mean of the likelihood of each query."""
+        backend, request = self._backend(known, accuracy, queries)
+        found, expectations = backend.expect(request)
+        check_integrals(found, accuracy, "cluster", lambda: self.groupings[0].labels)
+        return expectations
+
     def posterior_means(self, known: KnownParameters) -> Floats:
         """Return the mean of u, as an array (finest clusters, effects)."""
-        found = self.integrals(known)
+        found = self._integrals(known)
         pairs = zip(self.groupings, (found, *found.finer), strict=True)
         means = [grouping.to_finest(own.means) for grouping, own in pairs]
         return np.hstack(means) if means[1:] else means[0]
 
     def draw_effects(self, known: KnownParameters, draws: int, rng: np.random.Generator) -> Floats:
         """Return draws of u given the history, as an array (draws, finest clusters, effects)."""
-        shape = draws, self.count, len(self.spec.effects)
-        if np.prod(shape) > MAX_STORED_ENTRIES:
+        if draws * self.count * len(self.spec.effects) > MAX_STORED_ENTRIES:
             raise ValueError(
                 f"{draws:,} draws for {self.count:,} clusters are past the limit of "
                 f"{MAX_STORED_ENTRIES:,} values; take fewer draws, or the clusters in parts"
             )
+        return self._drawn(known, draws, rng)
+
+    def _drawn(self, known: KnownParameters, draws: int, rng: np.random.Generator) -> Floats:
         if self.history:
-            backend, request = self.backend(known, ACCURACY)
-            return backend.sample_effects(request, self.integrals(known), draws, rng)
-        u = rng.standard_normal(shape)
+            backend, request = self._backend(known, ACCURACY)
+            return backend.sample_effects(request, self._integrals(known), draws, rng)
+        u = rng.standard_normal((draws, self.count, len(self.spec.effects)))
         for k, grouping in enumerate(self.groupings[:-1]):
             effects = self.spec.effects_by_grouping[k]
             u[:, :, effects] = u[:, :, effects][:, grouping.to_finest(grouping.first_members)]
         return u
-
-
-def gather_batch(
-    spec: ModelSpec, new: list[NamedRows], history: list[NamedRows], *, apart: bool
-) -> ClusterBatch:
-    """Number the rows' clusters: by their ids, or with `apart` as one for each row."""
-    tables, depth = [data for _, data in (*new, *history)], len(spec.effects_by_grouping)
-    for data in tables:
-        data.positions = np.arange(count := len(data))
-        data.clusters = data.positions if apart else np.zeros(count, dtype=np.int64)
-    if apart or not any([data.groups for data in tables]):
-        labels = tables[0].positions if apart else tables[0].positions[:1]
-        coarser = [Grouping(labels, np.arange(len(labels) + 1)) for _ in range(1, depth)]
-        return ClusterBatch(spec, [*coarser, Grouping(labels)], new, history)
-    if any(len(data.groups) != depth or data.groups[0] is None for data in tables):
-        needed = "groups and inner_groups" if depth > 1 else "groups, and no inner_groups"
-        raise ValueError(f"if any rows have ids, then all must have {needed}")
-    clusters = [find_finest_clusters(data.groups, len(data)) for data in tables]
-    names = ["new"] * len(new) + [history_name(name) for name, _ in history]
-    named = [(name, own.labels) for name, own in zip(names, clusters, strict=True)]
-    require_one_spelling(named[: len(new)], named[len(new) :])
-    labels, codes = join_codes(clusters)
-    for data, own in zip(tables, codes, strict=True):
-        data.clusters = own
-    return ClusterBatch(spec, groupings_of(labels, depth), new, history)
-
-
-def training_batch(model: PreparedModel, name: str, workers: int) -> ClusterBatch:
-    """Return a model's own rows as a history, with one outcome's as new rows in the order given."""
-    clusters, history = np.arange(len(model.groupings[-1].labels)), {}
-    for own, outcome in model.outcomes.items():
-        numbers = clusters.repeat(np.diff(model.row_offsets(own)))
-        history[own] = NamedRows(own, replace(outcome.given_rows(), clusters=numbers))
-    new, order = history[name].data, model.outcomes[name].clusters.order
-    asked = NamedRows(name, new if order is None else new.take(np.argsort(order)))
-    return ClusterBatch(model.spec, model.groupings, [asked], list(history.values()), workers)
 
 
 def history_name(outcome: str) -> str:

@@ -12,15 +12,17 @@ from .._threads import worker_count
 from ..data.rows import OutcomeData
 from ..estimation.result import FitResult
 from ..families import LINKS, Family
-from .batches import ClusterBatch, NamedRows, gather_batch
+from ..likelihood.prepared import PreparedModel
+from .batches import ClusterBatch, NamedRows
 from .breaks import find_breaks
 from .estimability import require_estimable
+from .gathering import gather_batch, training_history
 from .linear import KnownParameters
 from .rows import Rows, read_rows
 from .survival import DiscreteSurvival, Survival, set_landmarks
 from .targets import MEANS, CategoryProbabilities, LinkValue, PredictionTarget
 
-BLOCK_ROWS = 2**14  # This many rows are worked on at a time, which bounds the memory.
+TRAINING = "training"  # As a history, this stands for the rows that were fitted.
 FINE_SEARCH = 128  # Time is cut into this many pieces to search a function that may jump and back.
 Tables = dict[str, Any]
 BothTables = list[list[NamedRows]]  # This holds the new tables, and then those of the history.
@@ -53,7 +55,7 @@ class PredictionRequest:
         else:
             pieces, rows = [], []
             with one_blas_thread():
-                for part in batch.split(min(most_rows or BLOCK_ROWS, BLOCK_ROWS)):
+                for part in batch.split(min(most_rows or batch.block_rows, batch.block_rows)):
                     pieces.append(function(self.target(part, part.new[0])))
                     rows.append(part.new[0].data.positions)
             found = np.concatenate(pieces)[np.argsort(np.concatenate(rows), kind="stable")]
@@ -155,7 +157,12 @@ class PredictionInput:
     def gather(
         self, new: Tables, history: Any, required: RequiredColumns, workers: int | None
     ) -> ClusterBatch:
-        after, before = self.read(new, self.by_outcome(history, "history"), required)
+        """The history may be a `PreparedModel`, whose own rows are then meant."""
+        if isinstance(history, PreparedModel):
+            after, _ = self.read(new, {}, required._replace(ids=True))
+            before = training_history(history)
+        else:
+            after, before = self.read(new, self.by_outcome(history, "history"), required)
         if not after and not before:
             raise ValueError("the data have no rows")
         batch = gather_batch(self.spec, after, before, apart=not (before or required.ids))
@@ -199,6 +206,11 @@ class PredictionInput:
         if time is not None and target is not DiscreteSurvival:
             raise ValueError(
                 "time= orders the rows of a bernoulli outcome, for kind='survival' only"
+            )
+        if target is DiscreteSurvival and (self.spec.is_crossed or not self.spec.effects):
+            raise ValueError(
+                "kind='survival' multiplies over a subject's rows, but with no grouping or crossed "
+                "ones it is unclear which those are; fit with one grouping, or two nested ones"
             )
         survival = [name] if kind == "survival" else []
         required = RequiredColumns(target is DiscreteSurvival, trials, time, survival)

@@ -88,6 +88,7 @@ class KnownParameters:
                 eta = part if eta is None else eta + part
             if on_z is not None:
                 slopes = z.dot(on_z) if slopes is None else slopes + z.dot(on_z)
+        slopes = np.empty((len(eta), 0)) if slopes is None else slopes
         return LinearRows(eta, slopes, *self.outcomes[name].family.for_rows(rows, eta, values))
 
     def block(

@@ -81,9 +81,11 @@ def _mean_predictor(
 ) -> Predictor:
     columns, has_offset = own.predictors[MEAN]
     x = _matrix("x", rows.x, count, len(columns) - len(own.baseline_names))
-    outer = 1 if own.associations else len(spec.effects_by_grouping[0])
+    outer = 1 if own.associations else sum(map(len, spec.effects_by_grouping[:1]))
     inner = 0 if own.associations else len(spec.effects) - outer
-    if own.source is None:
+    if not spec.effects and rows.z is None:
+        z = x[:, :0]
+    elif own.source is None:
         z = x if rows.z is x and x.shape[1] == outer else _matrix("z", rows.z, len(x), outer)
     elif (z := rows.z) is not None:  # type: ignore[assignment]
         raise ValueError("these rows get their z through current=; leave it out")

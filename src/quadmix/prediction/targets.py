@@ -10,13 +10,13 @@ from scipy.special import logit
 from .._checks import Floats, Integers
 from .._core.records import RowBlock
 from .._limits import MAX_STORED_ENTRIES
-from ..data.clusters import Grouping, offsets_of, sorting_order
+from ..data.clusters import offsets_of, sorting_order
 from ..data.rows import OutcomeData
 from ..families import LINKS
-from ..likelihood.backends import choose_backend
 from ..likelihood.backends.accuracy import Accuracy
 from ..likelihood.backends.base import BackendRequest
-from ..likelihood.backends.passes import Queries
+from ..likelihood.backends.passes import EngineData, Queries
+from ..likelihood.backends.reduced import ReducedBackend
 from ..quadrature.integrals import check_integrals
 from .batches import ACCURACY, ClusterBatch, NamedRows
 from .linear import KnownParameters, LinearRows, unit_coefficients
@@ -64,7 +64,8 @@ class PredictionTarget:
                 f"{MAX_STORED_ENTRIES:,} values; take fewer draws, or the rows in parts"
             )
         clusters = np.repeat(self.clusters, np.diff(self.row_offsets))
-        eta = linear.eta + sum(u[:, clusters, k] * slope for k, slope in enumerate(linear.slopes.T))
+        shifts = (u[:, clusters, k] * slope for k, slope in enumerate(linear.slopes.T))
+        eta = sum(shifts, np.broadcast_to(linear.eta, (len(u), len(clusters))))
         with np.errstate(over="ignore", under="ignore"):
             found: Floats = self._given(linear, eta)
         return found if self.inverse is None else found[:, self.inverse]
@@ -101,18 +102,14 @@ class PredictionTarget:
             linear = replace(linear, eta=eta, slopes=slopes)
             offsets, row_offsets = offsets * repeats, np.arange(len(linear.eta) + 1)
         queries = Queries(build(linear, row_offsets[offsets]), offsets, row_offsets)
-        if alone:
-            backend = choose_backend([], [Grouping(self.clusters)], (), None, queries)
-            request = BackendRequest(accuracy, unit_coefficients([queries.block]), batch.workers)
-        else:
-            backend, request = batch.backend(known, accuracy, queries)
-        integrals, expectations = backend.expect(request)
-
-        def ids() -> Any:
-            labels = batch.groupings[0].labels
-            return batch.groupings[0].to_finest(labels)[self.clusters] if alone else labels
-
-        check_integrals(integrals, accuracy, "cluster", ids)
+        if not alone:
+            return batch.expect(known, accuracy, queries)
+        request = BackendRequest(accuracy, unit_coefficients([queries.block]), batch.workers)
+        integrals, expectations = ReducedBackend(EngineData([], None, queries)).expect(request)
+        first = batch.groupings[0]
+        check_integrals(
+            integrals, accuracy, "cluster", lambda: first.to_finest(first.labels)[self.clusters]
+        )
         return expectations
 
     def _inverse_link(self, y: float) -> Callable[[LinearRows, Integers], RowBlock]:

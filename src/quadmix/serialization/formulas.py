@@ -69,6 +69,7 @@ def _rebuild_encoder(saved: dict[str, Any], spec: ModelSpec, name: str) -> Submo
         design=DesignEncoder(layouts, offsets, kinds, levels, states("transforms")),
         response_states=states("response_transforms"),
         effect_count=len(spec.effects),
+        is_crossed=spec.is_crossed,
         **{key: saved[key] for key in SUBMODEL},
     )
 
@@ -85,10 +86,13 @@ def _rebuild_encoder(saved: dict[str, Any], spec: ModelSpec, name: str) -> Submo
         width = len(levels[each]) - bool(coding) if labelled else widths.get(each.root, 1)
         expect(0 <= position < width, "the columns")
     counts = {key: len(own.columns) for key, own in outcome.predictors.items()}
-    counts |= {MEAN: counts[MEAN] - len(outcome.baseline_names), EFFECTS: len(encoder.effects) or 1}
+    counts |= {
+        MEAN: counts[MEAN] - len(outcome.baseline_names),
+        EFFECTS: 1 if outcome.associations else len(encoder.effects),
+    }
     expect(counts == {key: len(layout) for key, layout in layouts.items()}, "the columns")
     expect(counts.keys() == {MEAN, EFFECTS, *encoder.predictor_formulas}, "the formulas")
-    expect(bool(encoder.effects) != bool(outcome.associations), "the effects")
+    expect(bool(encoder.effects) != bool(outcome.associations or not spec.effects), "the effects")
     expect(set(encoder.effects) <= set(range(len(spec.effects))), "the effects")
     expect(outcome.source is None or encoder.time is not None, "the time columns")
     expect(outcome.has_row_weights == (encoder.weights is not None), "the weights")

@@ -8,12 +8,11 @@ import numpy as np
 from .._limits import MAX_CATEGORIES, MAX_EFFECTS
 from ..estimation.result import FitResult
 from ..families import find_family
-from ..likelihood.backends import require_supported_groupings
 from ..spec.associations import ASSOCIATIONS, CURRENT_VALUE
 from ..spec.model import ModelSpec, OutcomeSpec, PredictorSpec, RandomTerm
 from ..spec.space import ParameterSpace
 from ..spec.time_rules import TimeRule
-from .shapes import FIT, OUTCOME, PARAMETER, RANDOM_TERM, TIME_RULE, attributes, expect
+from .shapes import FIT, MODEL, OUTCOME, PARAMETER, RANDOM_TERM, TIME_RULE, attributes, expect
 
 _MOST_TIME_NODES = 2**16  # This is for one subject.
 
@@ -36,7 +35,7 @@ def describe_result(result: FitResult) -> dict[str, Any]:
     ]
     terms = [attributes(term, RANDOM_TERM) for term in spec.random_terms]
     return {
-        "model": {"outcomes": outcomes, "effects": spec.effects, "random_terms": terms},
+        "model": attributes(spec, MODEL, outcomes=outcomes, random_terms=terms),
         "parameters": describe_parameters(
             result.space, result.estimates, result.vector, result.root
         ),
@@ -56,14 +55,16 @@ def rebuild_space(saved: dict[str, Any]) -> ParameterSpace:
     """Check all that sizes an array, since the engine trusts the shapes that it is given."""
     outcomes = {each["name"]: _rebuild_outcome(each) for each in saved["outcomes"]}
     terms = tuple(RandomTerm(**each) for each in saved["random_terms"])
-    spec = ModelSpec(outcomes, saved["effects"], terms)
+    spec = ModelSpec(outcomes, saved["effects"], terms, saved["is_crossed"])
     sources, direct = {own.source for own in outcomes.values()}, spec.with_random_terms
     expect(direct and sources <= {None, *direct}, "the associations")
     in_order = [k for effects in spec.effects_by_grouping for k in effects]
     expect(in_order == list(range(len(spec.effects))), "the effects")
-    expect(0 < len(spec.effect_columns) <= MAX_EFFECTS, "the effects")
+    expect(len(spec.effect_columns) <= MAX_EFFECTS, "the effects")
+    expect(spec.effects or list(outcomes) == [""], "the effects")
     expect(all(term.covariance == "unstructured" for term in terms), "the covariance structures")
-    require_supported_groupings([str(number) for number in range(len(spec.effects_by_grouping))])
+    depth = len(spec.effects_by_grouping)
+    expect(depth > 1 and len(outcomes) == 1 if spec.is_crossed else depth <= 2, "the groupings")
     return ParameterSpace(spec)
 
 
@@ -95,6 +96,7 @@ def rebuild_result(content: dict[str, Any]) -> FitResult:
     root = np.array([each["covariance_root"] for each in in_order])
     expect(np.isfinite(vector).all() and space.out_of_range(vector) is None, "the estimates")
     expect(root.shape[1] <= len(root), "the covariances")
+    expect(all(k in space.index and v > 0 for k, v in content["fit"]["df"].items()), "the tests")
     aliased, held = content["fit"]["aliased"], content["fit"]["held"]
     predictors = (space.names[own.entry_slice] for own in space.outcome_blocks if own.predictor)
     widths = {name: len(names) + 1 for names in predictors for name in names}

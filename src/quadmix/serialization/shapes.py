@@ -26,7 +26,7 @@ OUTCOME = {
     "time_rule": (TIME_RULE, None),
     "has_row_weights": bool,
 }
-MODEL = {"outcomes": [OUTCOME], "effects": [str], "random_terms": [RANDOM_TERM]}
+MODEL = {"outcomes": [OUTCOME], "effects": [str], "random_terms": [RANDOM_TERM], "is_crossed": bool}
 PARAMETER = {"estimate": float, "unconstrained": float, "covariance_root": [float]}
 FIT = {
     "loglik": float,
@@ -39,6 +39,8 @@ FIT = {
     "aliased": {str: [float]},
     "order": (int, None),
     "sampled": bool,
+    "reml": bool,
+    "df": {str: float},
     "standard_errors": str,
     "weighting": (str, None),
     "rows": [int],

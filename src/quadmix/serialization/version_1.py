@@ -31,11 +31,13 @@ def migrate(content: Any) -> Any:
         for block in schema["blocks"]
     ]
     outcomes = [_outcome(name, own) for name, own in schema["outcomes"]]
-    model = to_json({"outcomes": outcomes, "effects": effects, "random_terms": terms})
+    model = to_json(
+        {"outcomes": outcomes, "effects": effects, "random_terms": terms, "is_crossed": False}
+    )
     space = rebuild_space(from_json(model, MODEL))
     expect(len(findings["vector"]) == len(findings["root"]) == space.size, "the estimates")
     estimates = [old["estimates"].get(name, 0.0) for name in space.names]
-    fit = {"aliased": {}, "sampled": False} | record | findings
+    fit = {"aliased": {}, "sampled": False, "reml": False, "df": {}} | record | findings
     fit |= {
         "failure": findings["problem"],
         "rows": [record["rows"][name] for name in space.spec.outcomes],

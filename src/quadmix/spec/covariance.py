@@ -48,7 +48,7 @@ class Covariance(ParameterBlock):
 
     def matrix(self, values: Floats) -> Floats:
         """Return a view of [mean | A] among the values."""
-        return values[self.value_slice].reshape(self.count, -1)
+        return values[self.value_slice].reshape(self.count, 1 + self.count)
 
     def column_entries(self, column: int) -> list[int]:
         """Return the entries of the flat vector that are in this column of A."""
@@ -92,7 +92,7 @@ class Covariance(ParameterBlock):
                 correlation = units[i] @ units[j]
                 own[i] = (units[j] - correlation * units[i]) / sds[i]
                 own[j] = (units[i] - correlation * units[j]) / sds[j]
-        return by_root[:, *np.transpose(self.pairs)]
+        return by_root[:, *np.array(self.pairs, dtype=np.intp).reshape(-1, 2).T]
 
     def assigned(self, vector: Floats, wanted: Mapping[int, float], spare_sds: Floats) -> Floats:
         """Return a flat vector in which some SDs and correlations, counted from 0, are as wanted.

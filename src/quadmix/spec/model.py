@@ -66,6 +66,7 @@ class OutcomeSpec:
         rows, owners = data, None
         if self.family.has_event_times and data.exposure is None:
             rows, owners = over_time(data, self.rule_for(data))
+            rows.levels = None if data.levels is None else data.levels[owners]
         if data.current is not None:
             positions = data.positions if owners is None else data.positions[owners]
             rows.predictors[CURRENT_VALUE] = data.current(rows.time, positions)
@@ -89,12 +90,14 @@ class RandomTerm(NamedTuple):
 class ModelSpec:
     """A ModelSpec describes outcomes that share their effects. A lone outcome has the empty name.
 
-    The `effects` are in the order of their groupings.
+    The `effects` are in the order of their groupings. Those are none, one, or two nested ones,
+    unless the model `is_crossed`: then they may be related in any way, and the largest is last.
     """
 
     outcomes: Mapping[str, OutcomeSpec]
     effects: tuple[str, ...]
     random_terms: tuple[RandomTerm, ...]
+    is_crossed: bool = False
 
     @cached_property
     def effects_by_grouping(self) -> tuple[tuple[int, ...], ...]:

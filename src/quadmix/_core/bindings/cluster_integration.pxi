@@ -13,6 +13,7 @@ cdef class ClusteredRows:
     cdef list given  # This keeps the arrays alive.
     cdef readonly bint quadratic, log_concave
     cdef readonly list quadratic_blocks
+    cdef readonly int predictors
 
     def __init__(self, blocks, queries=None):
         cdef const int64_t[::1] offsets
@@ -40,6 +41,7 @@ cdef class ClusteredRows:
                 if block.traits & QUADRATIC:
                     self.quadratic_blocks.append(b)
         self.quadratic = len(self.quadratic_blocks) == model.loaded_count
+        self.predictors = 1 + extras_of(model.traits)  # This is of use only with one block.
         self.log_concave = not model.traits & NOT_LOG_CONCAVE
 
     def __dealloc__(self):

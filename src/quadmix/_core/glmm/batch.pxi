@@ -57,8 +57,10 @@ cdef void reserve_rows(Rows* rows, const Block* block, Arena* arena, int q) noex
     reserve_by_row(rows.extras, extras, rows, arena)
     reserve_by_row(rows.d1_extra, extras, rows, arena)
     reserve_by_row(rows.d2_extra, extras, rows, arena)
+    reserve_by_row(rows.extra, extras, rows, arena)
     reserve_by_row(rows.constant_extra, extras, rows, arena)
     for k in range(extras):
+        reserve_by_row(&rows.extra_extra[k][k], extras - k, rows, arena)
         reserve_by_row(&rows.constant_extra_extra[k][k], extras - k, rows, arena)
 
 
@@ -191,8 +193,12 @@ cdef inline void evaluate_rows(
     weigh_by_row(rows, rows.value, begin, end)
     weigh_by_row(rows, rows.d1, begin, end)
     weigh_by_row(rows, rows.d2, begin, end)
-    if kind == ROW_DERIVATIVES:
+    if kind != ROW_VALUES:
         weigh_by_row(rows, rows.d3, begin, end)
         for k in range(extras_of(rows.block.traits)):
             weigh_by_row(rows, rows.d1_extra[k], begin, end)
             weigh_by_row(rows, rows.d2_extra[k], begin, end)
+    for k in range(extras_of(rows.block.traits) if kind == ROW_SCORES else 0):
+        weigh_by_row(rows, rows.extra[k], begin, end)
+        for j in range(k + 1):
+            weigh_by_row(rows, rows.extra_extra[j][k], begin, end)

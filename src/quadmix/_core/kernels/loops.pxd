@@ -8,8 +8,8 @@ from .kernel cimport (
     Prepare, Row, extras_of,
 )
 from .rows cimport (
-    DESCRIBE, PREPARE, ROW_DERIVATIVES, ROW_VALUES, SLICE_ROWS, TILE_VALUES, Rows, SliceEta, Task,
-    pair_index, row_weights, weighted,
+    DESCRIBE, PREPARE, ROW_DERIVATIVES, ROW_SCORES, ROW_VALUES, SLICE_ROWS, TILE_VALUES, Rows,
+    SliceEta, Task, pair_index, row_weights, weighted,
 )
 
 
@@ -95,6 +95,11 @@ cdef inline void store_rows(
             for k in range(extras_of(traits)):
                 store(rows.d1_extra[k] + i, density.d1_extra[k])
                 store(rows.d2_extra[k] + i, density.d2_extra[k])
+            for k in range(extras_of(traits) if task.kind == ROW_SCORES else 0):
+                store(rows.extra[k] + i, density.extra[k] + load(rows.constant_extra[k] + i))
+                for j in range(k + 1):
+                    density.extra_extra[j][k] += load(rows.constant_extra_extra[j][k] + i)
+                    store(rows.extra_extra[j][k] + i, density.extra_extra[j][k])
 
 
 cdef inline Eta eta_at(const SliceEta* eta, Cell cell, Py_ssize_t i, bint has_exp) noexcept nogil:
@@ -219,7 +224,7 @@ cdef inline void run_task(
         prepare_rows(task.rows, prepare, traits, own)
     elif task.kind == ROW_VALUES:
         store_rows(task, kernel, traits, own, False)
-    elif task.kind == ROW_DERIVATIVES:
+    elif task.kind == ROW_DERIVATIVES or task.kind == ROW_SCORES:
         store_rows(task, kernel, traits, own, True)
     elif traits & USES_EXP and task.rows.has_exp:
         if task.kind == TILE_VALUES:

@@ -51,7 +51,8 @@ cdef struct Rows:
     ByRow[MAX_EXTRAS][MAX_EXTRAS] constant_extra_extra
     # These come from the kernel at `eta`, which is taken at a trial point or at the mode.
     ByRow eta, value, d1, d2, d3
-    ByRow[MAX_EXTRAS] d1_extra, d2_extra
+    ByRow[MAX_EXTRAS] d1_extra, d2_extra, extra
+    ByRow[MAX_EXTRAS][MAX_EXTRAS] extra_extra
     # These serve the derivatives and the working model. The first two hold several arrays each.
     ByRow[PREDICTOR_PAIRS] moments
     ByRow[PREDICTORS] adjoints
@@ -81,6 +82,7 @@ cdef enum TaskKind:
     PREPARE
     ROW_VALUES  # Store each row's value, d1 and d2 at its `eta`.
     ROW_DERIVATIVES  # Store those, and also d3 and the derivatives of d1 and d2 in the extras.
+    ROW_SCORES  # Store those, and also the derivatives in the extras alone, with the constant's.
     TILE_VALUES  # Add the log densities of a slice of rows to a tile.
     TILE_DERIVATIVES  # Store the derivatives of a slice of rows at some cells of a tile.
 

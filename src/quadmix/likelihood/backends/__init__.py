@@ -2,38 +2,46 @@
 
 from collections.abc import Sequence
 
-from ..._checks import Floats
+from ..._checks import Floats, Integers
 from ..._core.records import RowBlock
 from ...data.clusters import Grouping
-from ...spec.model import RandomTerm
-from .base import LocalBackend
+from ...data.crossing import Crossing
+from ...spec.model import ModelSpec
+from .base import HierarchicalBackend
 from .clustered import ClusteredBackend
+from .crossed.backend import CrossedBackend
+from .crossed.layout import CrossedLayout, CrossedLevels
 from .nested import NestedBackend
 from .nested_gaussian import NestedGaussianBackend
+from .no_effects import NoEffectsBackend
 from .passes import EngineData, Queries
 from .reduced import ReducedBackend
-
-
-def require_supported_groupings(names: Sequence[str]) -> None:
-    """Refuse nested groupings that no backend can integrate."""
-    if len(names) > 2:
-        raise ValueError(
-            f"There are {len(names)} grouping levels ({', '.join(names)}), and the limit is two. "
-            "Make the outermost a fixed effect if it has few values."
-        )
 
 
 def choose_backend(
     blocks: Sequence[RowBlock],
     groupings: Sequence[Grouping],
-    terms: Sequence[RandomTerm],
+    spec: ModelSpec,
     weights: Floats | None = None,
     queries: Queries | None = None,
-) -> LocalBackend:
-    """Return the backend for rows that are sorted by the last of these groupings."""
+) -> HierarchicalBackend:
+    """Return the backend for rows that are sorted by the last of one or two nested groupings."""
+    if not spec.effects:
+        return NoEffectsBackend(EngineData(blocks, weights, queries))
     if (offsets := groupings[0].offsets) is None:
         return ReducedBackend(EngineData(blocks, weights, queries))
     inner = ClusteredBackend(EngineData(blocks, None, queries))
-    outer_effects = sum(len(term.effects) for term in terms if term.grouping == 0)
     kind = NestedGaussianBackend if inner.is_exact else NestedBackend
-    return kind(inner, offsets, outer_effects, weights)
+    return kind(inner, offsets, len(spec.effects_by_grouping[0]), weights)
+
+
+def crossed_backend(
+    block: RowBlock,
+    crossing: Crossing,
+    levels: Integers,
+    spec: ModelSpec,
+    weights: Floats | None = None,
+) -> CrossedBackend:
+    """Return the backend for rows that are sorted by their `levels` of the last grouping."""
+    own = CrossedLevels(levels, crossing.offsets, tuple(map(len, spec.effects_by_grouping)))
+    return CrossedBackend(CrossedLayout(EngineData([block], weights, None), own))

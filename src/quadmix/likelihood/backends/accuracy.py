@@ -26,6 +26,11 @@ _FIRST_RATE, _LATER_RATE = 0.78, 0.95
 # These errors in a typical cluster's value keep the estimates and standard errors to their promise.
 _GRID_STEP_ERROR, _SAMPLE_STEP_ERROR = 2e-3, 0.015
 _GRID_SHARE = 0.2  # In a sampled fit, any integrals by grids get this share of the error.
+_FIRST_IMPORTANCE_SAMPLES = 64
+LEAST_VALUE_SAMPLES = (
+    256  # Fewer would often miss the rare large weights, and understate the error.
+)
+_SCORE_NOISE = 0.008  # Importance samples may move an estimate with this SD, in standard errors.
 _NESTED_LEEWAY = 0.3  # Nested derivatives are not recentred, and so need less error.
 
 
@@ -38,6 +43,7 @@ class InformationQuality(Enum):
     EXACT = auto()  # The rule is exact and cheap.
     CONTROLLED = auto()  # The error is estimated, and can be made smaller.
     DOUBTFUL = auto()  # It may be good enough, but must be tested.
+    AVERAGE = auto()  # It is not the observed one, but with secant updates it serves for steps.
     POOR = auto()  # It is of no use.
 
 
@@ -46,7 +52,8 @@ class IntegralSizes:
     """IntegralSizes say what a fit must integrate. `weight` is that of all the clusters.
 
     `directions` has the most dimensions that the automatic rule needs at each level of grouping,
-    and is empty if there is a closed form. `clusters` counts those of each level.
+    and is empty if there is a closed form. `clusters` counts those of each level. If the groupings
+    are `crossed`, its first entry counts the independent clusters.
     """
 
     effects: int
@@ -54,6 +61,7 @@ class IntegralSizes:
     rows: int
     clusters: tuple[int, ...]
     weight: float
+    crossed: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,7 +82,8 @@ class AccuracyPlan:
         One against which the error of an integer order can be measured.
     step_error, leeway
         The most error at the last step, and a multiplier of what the curvature allows there. Above
-        `tol`, the value is then found again on its own.
+        `tol`, the value is then found again on its own. Where the backend estimates the noise of
+        its gradient, `step_error` bounds that instead, in standard errors.
     finer
         One whose information may hold where the target's is doubtful, if there is one.
     most_samples
@@ -153,8 +162,37 @@ class AccuracyPlan:
         return replace(accuracy, tol=max(tol, 1e-12)) if accuracy.tol != 1e-12 else None
 
 
+class ImportancePlan(AccuracyPlan):
+    """In an ImportancePlan the backend draws as many samples as the value needs, by itself."""
+
+    def tightened(
+        self, accuracy: Accuracy, error: float, allowed: float, *, for_steps: bool
+    ) -> Accuracy | None:
+        is_measured = (accuracy.samples or math.inf) >= LEAST_VALUE_SAMPLES
+        if accuracy.order or (accuracy.sample_tol or math.inf) <= allowed:
+            return None
+        if is_measured and not allowed < error < math.inf:
+            return None
+        return _importance_accuracy(allowed, self.weight, None)
+
+
+def _importance_accuracy(tol: float, weight: float, samples: int | None) -> Accuracy:
+    """Give a number of samples, or if that is None, a tolerance for the total."""
+    return Accuracy(
+        None, True, _GRID_SHARE * tol / weight, sample_tol=None if samples else tol, samples=samples
+    )
+
+
+def for_crossed_total(accuracy: Accuracy) -> Accuracy:
+    """Take a user's tolerance as one for the total. The default is that of a fit."""
+    tol = SAMPLE_TOLERANCE if accuracy.sample_tol or not accuracy.tol else accuracy.tol
+    return _importance_accuracy(tol, 1.0, None)
+
+
 def plan_accuracy(order: int | None, tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:
     """`order` and `tol` are the user's, or None."""
+    if sizes.crossed:
+        return _plan_crossed(order, tol, sizes)
     each = math.inf if tol is None else tol * math.sqrt(sizes.clusters[0]) / sizes.weight
     samples = any(prefers_samples(count, each) for count in sizes.directions)
     plan = _plan_samples(tol, sizes) if samples else _plan_grids(tol, sizes)
@@ -183,6 +221,34 @@ def _require_feasible(nodes: int, sizes: IntegralSizes, remedy: str) -> None:
             f"each, past the limit of {MAX_PASS_WORK:.0e} in all, and it would take many hours; "
             f"{remedy}"
         )
+
+
+def with_average_information(plan: AccuracyPlan) -> AccuracyPlan:
+    return replace(plan, rough=plan.target, information=InformationQuality.AVERAGE)
+
+
+def _plan_crossed(order: int | None, tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:
+    if not sizes.directions:
+        return with_average_information(_plan_grids(tol, sizes))
+    if order not in (None, 1):
+        raise ValueError(
+            "crossed or deeply nested effects cannot be split into grids of an order; use "
+            "order='auto' for the accurate answer, or order=1 for the Laplace approximation"
+        )
+    allowed = tol or SAMPLE_TOLERANCE
+    target = _importance_accuracy(allowed, sizes.weight, _FIRST_IMPORTANCE_SAMPLES)
+    plan = ImportancePlan(
+        tol=allowed,
+        weight=sizes.weight,
+        target=target,
+        information=InformationQuality.AVERAGE,
+        rough=replace(target, is_rough=True),
+        rough_is_far_cheaper=True,
+        reference=_importance_accuracy(allowed, sizes.weight, None),
+        step_error=_SCORE_NOISE * math.sqrt(allowed / SAMPLE_TOLERANCE),
+    )
+    laplace = replace(plan, tol=tol or GRID_TOLERANCE, target=Accuracy(1, True, None))
+    return plan if order is None else with_average_information(laplace)
 
 
 def _plan_samples(tol: float | None, sizes: IntegralSizes) -> AccuracyPlan:

@@ -41,7 +41,8 @@ class BackendRequest(NamedTuple):
 class CoefficientDerivatives(NamedTuple):
     """CoefficientDerivatives answer such a request. All but `scores` include the clusters' weights.
 
-    A later request at nearby coefficients is faster if it is given the `warm_start`.
+    A later request at nearby coefficients is faster if it is given the `warm_start`. `noise` is the
+    covariance of the gradient's error, if the backend estimates that.
     """
 
     integrals: Integrals
@@ -49,6 +50,7 @@ class CoefficientDerivatives(NamedTuple):
     information: Floats | None
     scores: Floats | None
     warm_start: Any
+    noise: Floats | None = None
 
     @classmethod
     def zero(cls, request: BackendRequest, integrals: Integrals) -> "CoefficientDerivatives":
@@ -122,6 +124,14 @@ class LocalBackend(Backend):
         """Return each cluster's log-likelihood, and on request its posterior for the effects."""
 
     @abstractmethod
+    def with_designs(self, designs: Sequence[Floats | None]) -> "LocalBackend":
+        """Return the backend with other design columns for the outcomes that are not None."""
+
+
+class HierarchicalBackend(LocalBackend):
+    """In a HierarchicalBackend each of the finest clusters has one value of every effect."""
+
+    @abstractmethod
     def expect(self, request: BackendRequest) -> tuple[Integrals, Floats]:
         """Return the integrals, and the posterior mean of the likelihood of each query."""
 
@@ -139,7 +149,3 @@ class LocalBackend(Backend):
         self, request: BackendRequest, columns: Floats, warm_start: Any
     ) -> WorkingModel:
         """Each row of `columns` combines the design columns into that of one effect."""
-
-    @abstractmethod
-    def with_designs(self, designs: Sequence[Floats | None]) -> "LocalBackend":
-        """Return the backend with other design columns for the outcomes that are not None."""

@@ -12,12 +12,12 @@ from ...quadrature.integrals import Integrals
 from ...quadrature.mixing import MixingComponent
 from ...quadrature.schemes import normal_scheme, scheme_for
 from .accuracy import Accuracy
-from .base import BackendRequest, CoefficientDerivatives, LocalBackend, WorkingModel
+from .base import BackendRequest, CoefficientDerivatives, HierarchicalBackend, WorkingModel
 from .metropolis import metropolis
 from .passes import MODES_ONLY, EngineData, EnginePass, ShiftedPasses
 
 
-class ClusteredBackend(LocalBackend):
+class ClusteredBackend(HierarchicalBackend):
     """This backend gives each cluster its own quadrature rule. Its warm start is their modes."""
 
     difference_step = 1e-5

@@ -16,7 +16,7 @@ from .base import (
     NO_COEFFICIENTS,
     BackendRequest,
     CoefficientDerivatives,
-    LocalBackend,
+    HierarchicalBackend,
     WorkingModel,
 )
 from .clustered import ClusteredBackend
@@ -40,7 +40,7 @@ def _inner_first(effects: int, outer: int) -> Integers:
     return np.array([0, *range(1 + outer, 1 + effects), *range(1, 1 + outer)])
 
 
-class NestedBackend(LocalBackend):
+class NestedBackend(HierarchicalBackend):
     """This backend integrates over the outer effects, with the inner ones integrated at each node.
 
     The inner clusters of each outer one begin at its entry of `offsets`.

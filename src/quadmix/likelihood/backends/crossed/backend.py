@@ -1,0 +1,217 @@
+"""This module defines the backend for groupings that are crossed, or nested more than two deep."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...._checks import Floats, aligned
+from ....quadrature.integrals import Integrals, Status
+from ....quadrature.mixing import MixingComponent
+from ..accuracy import Accuracy
+from ..base import NO_COEFFICIENTS, BackendRequest, CoefficientDerivatives, LocalBackend
+from ..passes import EngineData
+from .derivatives import NormalDerivatives
+from .layout import CrossedLayout
+from .normal import NormalLaw
+from .sampling import ImportanceSampler, Proposal, WeightedSums, plan_proposal
+from .scores import sampled_scores
+from .sites import (
+    CrossedModel,
+    NormalApproximation,
+    Sites,
+    checked_sites,
+    expand_at_mode,
+    propagate,
+)
+
+ROUGH_MISFIT, SAMPLED_MISFIT = 1e-2, 1e-2
+_SLIGHT_MOVE = 0.1  # A proposal serves until the slopes on the effects change by this share.
+
+
+@dataclass(frozen=True, eq=False)
+class CrossedStart:
+    """A CrossedStart holds what an evaluation at `coefficients` leaves for the next one.
+
+    `sites` gave its `law`, and `next_sites` fit a little better. The `proposal` was planned at
+    the coefficients in `planned`.
+    """
+
+    coefficients: Floats
+    sites: Sites
+    next_sites: Sites
+    law: NormalLaw | None
+    log_integrals: Floats
+    with_extras: Floats | None = None
+    proposal: Proposal | None = None
+    planned: Floats | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The law is large, and is made again where it is needed."""
+        return type(self), tuple((vars(self) | {"law": None}).values())
+
+
+class CrossedBackend(LocalBackend):
+    """This backend is exact for Gaussian rows. For others the accuracy chooses the method.
+
+    A rough one is expectation propagation, order 1 is Laplace's, and any other is sampled. Its
+    information is only an average one, which serves for steps.
+    """
+
+    difference_step = 1e-5
+
+    def __init__(self, layout: CrossedLayout) -> None:
+        self.layout, self.weights = layout, layout.data.weights
+        self.is_exact = layout.data.compiled.quadratic
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.layout,)
+
+    def directions(self, coefficients: Floats) -> tuple[int, ...]:
+        return () if self.is_exact else (self.layout.q,)
+
+    def with_designs(self, designs: Sequence[Floats | None]) -> "CrossedBackend":
+        (design,), block = designs, self.layout.block
+        block = block if design is None else block._replace(design=aligned(design))
+        return type(self)(
+            CrossedLayout(EngineData([block], self.weights, None), self.layout.levels)
+        )
+
+    def integrate(
+        self, request: BackendRequest, law: MixingComponent, posterior: bool
+    ) -> Integrals:
+        """A singular law has fewer axes, each of which goes back among those of its grouping."""
+        assert not posterior, "CrossedPosterior gives that, by level"
+        coefficients = np.zeros((len(request.coefficients), 1 + len(law.cholesky)))
+        coefficients[:, 0] = request.coefficients[:, 0]
+        for axes in self.layout.axes:
+            own = 1 + np.flatnonzero(law.cholesky[axes].any(axis=0))
+            coefficients[:, 1 + axes.start : 1 + axes.start + len(own)] = request.coefficients[
+                :, own
+            ]
+        whole = request._replace(coefficients=coefficients, wanted=NO_COEFFICIENTS)
+        return self.derivatives(whole, None).integrals
+
+    @np.errstate(all="ignore")  # Far from the data these overflow; callers test the value.
+    def derivatives(self, request: BackendRequest, warm_start: Any) -> CoefficientDerivatives:
+        try:
+            at = self.approximate(request, warm_start)
+        except np.linalg.LinAlgError:
+            failed = np.full(self.layout.components, np.nan)
+            statuses = np.full(len(failed), Status.NO_PEAK, "i1")
+            return CoefficientDerivatives.zero(request, Integrals(failed, failed, statuses))
+        normal, accuracy = NormalDerivatives(at, request.wanted, self.weights), request.accuracy
+        if at.is_matched and not accuracy.is_rough:
+            found = self._sampled(request, normal, warm_start)
+        else:
+            values = at.log_integrals()
+            integrals = Integrals.exact(values, self._errors(at), accuracy)
+            if at.is_matched:
+                integrals.errors = self._errors(at)
+            start = CrossedStart(request.coefficients, at.sites, at.next_sites, at.law, values)
+            if warm_start is not None:
+                start = replace(start, proposal=warm_start.proposal, planned=warm_start.planned)
+            gradient = normal.gradient() if len(request.wanted) else np.zeros(0)
+            scores = normal.scores(normal.adjoints) if request.scores else None
+            found = CoefficientDerivatives(integrals, gradient, None, scores, start)
+        return found._replace(information=normal.information() if request.information else None)
+
+    def approximate(
+        self, request: BackendRequest, start: CrossedStart | None
+    ) -> NormalApproximation:
+        accuracy, known = request.accuracy, start and start.law
+        model = CrossedModel(self.layout, request.coefficients, request.workers, known)
+        if self.is_exact or accuracy.order == 1:
+            return expand_at_mode(model, start and checked_sites(start.next_sites))
+        if start is None:
+            return propagate(model, None, ROUGH_MISFIT if accuracy.is_rough else SAMPLED_MISFIT)
+        if accuracy.common_points and start.with_extras is not None:
+            # The sites follow the extras, so that the proposal moves as the posterior does.
+            change, linear = request.coefficients - start.coefficients, start.sites.linear.copy()
+            for slot, own in enumerate(start.with_extras, 1):
+                linear[: len(own)] -= own * model.predictor(slot, change)[: len(own)]
+            sites = checked_sites(Sites(start.sites.precisions, linear))
+            return NormalApproximation.of(model, sites, model.fixed, matched=True)
+        has_moved = not np.array_equal(start.coefficients, request.coefficients)
+        sites = checked_sites(start.next_sites if has_moved else start.sites)
+        return propagate(model, sites, ROUGH_MISFIT if accuracy.is_rough else SAMPLED_MISFIT)
+
+    def _errors(self, at: NormalApproximation) -> Floats:
+        """Return how far the values may be from those of this approximation, not of the integral."""
+        if at.is_matched:
+            return self.layout.row_sums(at.rows.changes[1] + 1e-6)
+        sizes = abs(at.site_slopes * at.eta) + at.law.precisions * np.square(at.law.slopes).sum(
+            axis=0
+        )
+        return self.layout.row_sums(np.finfo(float).eps * (sizes + abs(at.rows.values)))
+
+    def rule_tolerance(self, accuracy: Accuracy) -> float:
+        """Return the error allowed in a cluster. Its bias adds up, in the value and the scores."""
+        clusters, total = self.layout.clusters, (accuracy.tol or 1e-2) * self.layout.components
+        return max(min(1e-2 * math.sqrt(min(total, 1e-2) / clusters), 20 * total / clusters), 1e-11)
+
+    def _sampled(
+        self, request: BackendRequest, normal: NormalDerivatives, start: CrossedStart | None
+    ) -> CoefficientDerivatives:
+        at, accuracy, coefficients = normal.at, request.accuracy, request.coefficients
+        if start and start.proposal and start.with_extras is not None and accuracy.common_points:
+            start = replace(start, law=None)
+        else:
+            start = self._with_proposal(request, normal, start)
+        assert start.proposal is not None
+        assert start.with_extras is not None
+        sampler = ImportanceSampler(at, start.proposal, start.log_integrals)
+        if not len(request.wanted):
+            tolerance = accuracy.sample_tol
+            sums = (
+                sampler.sums_within(tolerance, self.weights)
+                if tolerance
+                else sampler.sums(0, accuracy.samples or 0)
+            )
+            found = CoefficientDerivatives.zero(request, self.integrals(sampler, sums, accuracy))
+            return found._replace(warm_start=start)
+        with_extras = aligned(start.with_extras)
+        sums, scores, deviations = sampled_scores(
+            sampler, normal, with_extras, accuracy.samples or 0
+        )
+        weights = np.ones(len(scores)) if self.weights is None else self.weights
+        noise = (
+            (deviations * weights[:, None, None]).swapaxes(0, 1).reshape(len(request.wanted), -1)
+        )
+        return CoefficientDerivatives(
+            self.integrals(sampler, sums, accuracy),
+            weights @ scores,
+            None,
+            scores if request.scores else None,
+            start,
+            noise @ noise.T,
+        )
+
+    def _with_proposal(
+        self, request: BackendRequest, normal: NormalDerivatives, start: CrossedStart | None
+    ) -> CrossedStart:
+        at, coefficients = normal.at, request.coefficients
+        tolerance, proposal, planned = self.rule_tolerance(request.accuracy), None, coefficients
+        if start and start.planned is not None:
+            change = np.linalg.norm((coefficients - start.planned)[:, 1:], axis=0)
+            if change.max() < _SLIGHT_MOVE * np.linalg.norm(coefficients[:, 1:], axis=0).max():
+                proposal, planned = start.proposal, start.planned
+        is_final = request.accuracy.sample_tol is not None and proposal and proposal.error > 1e-3
+        if proposal is None or proposal.tolerance > tolerance or is_final:
+            proposal = plan_proposal(at, tolerance, self.weights, proposal)
+        approximation = at.sites, at.next_sites, at.law, at.log_integrals(), normal.with_extras
+        return CrossedStart(coefficients, *approximation, proposal, planned)
+
+    def integrals(
+        self, sampler: ImportanceSampler, sums: WeightedSums, accuracy: Accuracy
+    ) -> Integrals:
+        """The errors are scaled so that their squares add up to the total's, rules included."""
+        values, variances = sampler.log_integrals(sums)
+        found = Integrals(values, 3 * np.sqrt(variances) + 1e-100, np.zeros(len(values), "i1"))
+        found.sampled = True
+        found.errors *= 1 + sampler.proposal.error / self.total_error(found)
+        is_within = self.total_error(found) <= (accuracy.sample_tol or np.inf)
+        found.statuses[:] = Status.CONVERGED if is_within else Status.NODE_LIMIT
+        return found

@@ -1,0 +1,232 @@
+"""This module corrects a normal approximation by importance sampling of the coordinates.
+
+Given each draw, quadrature integrates the clusters. Each component has its own weights, so that the
+errors of the components add in squares.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...._checks import Floats, Integers, aligned
+from ...._core import engine
+from ...._limits import MAX_PASS_WORK
+from ...._threads import in_parts
+from ..accuracy import LEAST_VALUE_SAMPLES
+from ..base import NO_COEFFICIENTS
+from .conditional import ConditionalPass
+from .marginals import AxisMaps, learn_maps, pilot_design
+from .rules import choose_rules, is_random, node_counts
+from .sites import NormalApproximation
+
+DRAW_STEP = engine.SOBOL_DRAWS  # Every number of draws is a multiple of this.
+MOST_DRAWS = 2**21
+_RULE_DRAWS = 8
+_BATCH_WORK, _MOST_BATCH_ENTRIES, _MOST_TASKS = 2**21, 2**22, 16
+_SLIGHT_VARIANCE = 2e-3  # Log weights with a smaller variance need no better proposal.
+_RULES, _PILOT, _MAIN = range(3)  # These number the streams of random numbers.
+
+
+class Proposal(NamedTuple):
+    """A Proposal holds what a pilot chose, which also serves at coefficients nearby.
+
+    `choices` number the clusters' rules, which were chosen for a `tolerance`. The rules lose
+    `gains` of each component's log integral, and leave a total `error` once that is made good.
+    `levels` are the typical log weights, less the approximate log integrals.
+    """
+
+    tolerance: float
+    choices: NDArray[np.int8]
+    gains: Floats
+    error: float
+    maps: AxisMaps | None
+    levels: Floats
+
+
+class DrawBatch(NamedTuple):
+    """A DrawBatch has draws of the coordinates, and each one's log prior over its proposal."""
+
+    v: Floats
+    log_ratios: Floats
+    seed: int
+
+
+Statistic = Callable[[DrawBatch, int], tuple[Floats, Sequence[Floats]]]
+"""Given draws and a number of threads, such a function gives the components' log-likelihoods, and
+some arrays to average. All have the draws on their last axis."""
+
+
+class WeightedSums(NamedTuple):
+    """WeightedSums have the weights of each component, in several groups of draws, and the sums of
+    any statistics times those. `squares` are of the total weights of independent units of draws.
+    """
+
+    draws: int
+    weights: Floats
+    squares: Floats
+    statistics: tuple[Floats, ...]
+
+    def __add__(self, other: "WeightedSums") -> "WeightedSums":  # type: ignore[override]
+        statistics = tuple(map(np.add, self.statistics, other.statistics))
+        weights, squares = self.weights + other.weights, self.squares + other.squares
+        return WeightedSums(self.draws + other.draws, weights, squares, statistics)
+
+
+class ImportanceSampler:
+    """An ImportanceSampler draws the coordinates in antithetic pairs, from fixed seeds."""
+
+    def __init__(self, at: NormalApproximation, proposal: Proposal, centres: Floats) -> None:
+        """`centres` are approximate log integrals, which keep the weights within range."""
+        self.at, self.layout, self.proposal = at, at.model.layout, proposal
+        self.references, self.workers = centres + proposal.levels, at.model.workers
+        self.unit = DRAW_STEP if is_random(self.layout.q) else 2
+
+    def conditional(self, batch: DrawBatch, workers: int) -> ConditionalPass:
+        return ConditionalPass(self.at, batch.v, self.proposal.choices, workers, seed=batch.seed)
+
+    def draw(self, first: int, count: int) -> DrawBatch:
+        rng = np.random.default_rng([self.layout.seed, _MAIN, first])
+        normal = np.empty((self.layout.size, count))
+        normal[:, ::2] = rng.standard_normal((count // 2, self.layout.size)).T
+        np.negative(normal[:, ::2], out=normal[:, 1::2])
+        return _placed(self.at, normal, self.proposal.maps, int(rng.integers(2**62)))
+
+    def batches(self, first: int, end: int, width: int) -> list[tuple[int, int]]:
+        """Return the first draw and the count of each. `width` is the results' size for one draw."""
+        layout = self.layout
+        most = min(
+            max(_BATCH_WORK // layout.rows, 64), _MOST_BATCH_ENTRIES // (width + layout.size)
+        )
+        step = max(min(most, 1024) // DRAW_STEP, 1) * DRAW_STEP
+        return [(start, min(step, end - start)) for start in range(first, end, step)]
+
+    def sums(
+        self,
+        first: int,
+        end: int,
+        statistic: Statistic | None = None,
+        owners: Sequence[Integers] = (),
+        width: int = 0,
+        groups: int = 1,
+    ) -> WeightedSums:
+        """Sum over some draws. `owners` has the component of each row of each statistic."""
+        batches = self.batches(first, end, width + self.layout.components)
+        tasks = [batches[k::_MOST_TASKS] for k in range(min(len(batches), _MOST_TASKS))]
+        workers = (
+            self.workers if len(tasks) < 4 * self.workers <= 4 * len(self.layout.chunks) else 1
+        )
+
+        @np.errstate(all="ignore")  # Far from the data these overflow; callers test the value.
+        def batch_sums(start: int, count: int) -> WeightedSums:
+            batch = self.draw(start, count)
+            if statistic is None:
+                values, arrays = self.conditional(batch, workers).values(), ()
+            else:
+                values, arrays = statistic(batch, workers)  # type: ignore[assignment]
+            weights = np.exp(values + batch.log_ratios - self.references[:, None])
+            units = np.arange(start, start + count) // self.unit
+            members = (units[:, None] % groups == np.arange(groups)).astype(np.float64)
+            by_unit = weights.reshape(len(weights), -1, self.unit) @ np.ones(self.unit)
+            totals = tuple(
+                (own * weights[rows, None])
+                .reshape(-1, count)
+                .dot(members)
+                .reshape(*own.shape[:2], -1)
+                for own, rows in zip(arrays, owners, strict=True)
+            )
+            return WeightedSums(count, weights @ members, np.square(by_unit).sum(axis=1), totals)
+
+        def task_sums(task: list[tuple[int, int]]) -> WeightedSums:
+            return reduce(WeightedSums.__add__, (batch_sums(*own) for own in task))
+
+        return reduce(WeightedSums.__add__, in_parts(task_sums, tasks, self.workers // workers))
+
+    def log_integrals(self, sums: WeightedSums) -> tuple[Floats, Floats]:
+        """Return each component's log integral, and the variance of that estimate."""
+        totals, units = sums.weights.sum(axis=1), sums.draws // self.unit
+        variances = (units * sums.squares / totals**2 - 1).clip(min=0) / max(units - 1, 1)
+        # The log of an unbiased estimate is too low by half its variance.
+        logs = np.log(totals / sums.draws) + variances / 2
+        return self.references + self.proposal.gains + logs, variances
+
+    @property
+    def most_draws(self) -> int:
+        layout = self.layout
+        nodes = node_counts(layout.q)[self.proposal.choices] @ (
+            np.diff(layout.block.row_offsets) + 4
+        )
+        return min(int(MAX_PASS_WORK / (nodes + layout.dense.entries / 4)), MOST_DRAWS)
+
+    def sums_within(self, tolerance: float, weights: Floats | None) -> WeightedSums:
+        """Draw until three standard errors of the total are within the tolerance, if they can be."""
+        sums = self.sums(0, LEAST_VALUE_SAMPLES * (1 + is_random(self.layout.q)))
+        allowed = max(tolerance - self.proposal.error, tolerance / 2) / 3
+        while True:
+            variances = self.log_integrals(sums)[1] * (1 if weights is None else weights**2)
+            growth = variances.sum() / allowed**2
+            if not 1 < growth < self.most_draws / sums.draws:
+                return sums
+            more = (
+                math.ceil(sums.draws * min(1.1 * growth - 1, 7) / (4 * DRAW_STEP)) * 4 * DRAW_STEP
+            )
+            sums += self.sums(sums.draws, sums.draws + more)
+
+
+def _placed(at: NormalApproximation, normal: Floats, maps: AxisMaps | None, seed: int) -> DrawBatch:
+    z, logs = (normal, 0.0) if maps is None else maps.apply(normal)
+    v = at.law.root_times(z, transposed=True)
+    v += at.means.coordinates[:, None]
+    ratios = at.model.layout.dense.sums(logs + (normal - v) * (normal + v) / 2)
+    return DrawBatch(v, ratios + at.law.coordinate_log_roots[:, None], seed)
+
+
+def plan_proposal(
+    at: NormalApproximation,
+    tolerance: float,
+    weights: Floats | None,
+    earlier: Proposal | None = None,
+    least: NDArray[np.int8] | None = None,
+) -> Proposal:
+    """Choose the rules, from any `least` ones up, and the maps, unless there are `earlier` ones."""
+    layout, workers = at.model.layout, at.model.workers
+    normal = np.random.default_rng([layout.seed, _RULES]).standard_normal(
+        (layout.size, _RULE_DRAWS)
+    )
+    normal[:, 1::2] = -normal[:, ::2]
+    v = _placed(at, normal, None, 0).v
+    rules = choose_rules(
+        lambda choices: ConditionalPass(at, v, choices, workers, apart=True).values(),
+        np.zeros(layout.clusters, dtype=np.int8) if least is None else least,
+        layout.q,
+        tolerance,
+    )
+    gains, doubts, misses = map(layout.cluster_sums, rules[1:])
+    scale = np.ones(layout.components) if weights is None else weights
+    by_pair = (gains[:, ::2] + gains[:, 1::2]) / 2
+    noise = np.sqrt(scale**2 @ by_pair.var(axis=1) / (_RULE_DRAWS // 2 - 1))
+    error = float(abs(scale @ doubts.mean(axis=1)) + scale @ misses + 3 * noise)
+    if earlier is None:
+        maps, levels = _run_pilot(at, rules.choices)
+    else:
+        maps, levels = earlier.maps and AxisMaps(aligned(earlier.maps.knots)), earlier.levels
+    return Proposal(tolerance, rules.choices, gains.mean(axis=1), error, maps, levels)
+
+
+def _run_pilot(
+    at: NormalApproximation, choices: NDArray[np.int8]
+) -> tuple[AxisMaps | None, Floats]:
+    layout = at.model.layout
+    z, order = pilot_design(layout.size, np.random.default_rng([layout.seed, _PILOT]))
+    batch = _placed(at, z, None, 0)
+    run = ConditionalPass(at, batch.v, choices, at.model.workers)
+    values, gradient, _ = run.derivatives(NO_COEFFICIENTS)
+    logs = values + batch.log_ratios - at.log_integrals()[:, None]
+    if not logs.var(axis=1).sum() > _SLIGHT_VARIANCE:
+        return None, logs.mean(axis=1)
+    residuals = np.take_along_axis(at.law.root_times(gradient) + z, order, axis=1)
+    sizes = np.diff(layout.dense.offsets)
+    return learn_maps(residuals, sizes.repeat(sizes)), logs.mean(axis=1)
