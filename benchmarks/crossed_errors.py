@@ -22,6 +22,7 @@ import quadmix as qm
 
 INEXACT = [each for each in DRAWS.items() if each[0][0] != "gaussian"]
 STRUCTURES = ["two crossed", "three crossed", "three nested", "nested and crossed", "slopes"]
+NEGLIGIBLE = 5e-4  # A search ends within about this much of its maximum.
 BANDS = {"below 1": (0, 1), "1 to 2.5": (1, 2.5), "2.5 to 5": (2.5, 5.01)}
 
 
@@ -52,7 +53,7 @@ def design(seed):
         effects = largest * share * rng.normal(size=(2, ids.max() + 1))[:, ids]
         eta = eta + effects[0] + 0.4 * has_slope * effects[1] * x
         terms.append(f"(1{' + x' * has_slope} | g{k})")
-    data["y"] = draw(rng, eta.clip(-15, 15) if family == "beta" else eta.clip(-25, 14))
+    data["y"] = draw(rng, eta.clip(-15, 15) if family == "beta" else eta.clip(-30, 30))
     formula = " + ".join(["y ~ x", *terms])
     return {"formula": formula, "data": data, "family": family, "link": link, "workers": 1}, largest
 
@@ -72,7 +73,7 @@ def errors(seed):
     gap = abs(fit.loglik - reference.loglik)
     return found | {
         "gap": gap,
-        "beyond": gap > np.hypot(fit.loglik_error, reference.loglik_error),
+        "beyond": gap > np.hypot(fit.loglik_error, reference.loglik_error) + NEGLIGIBLE,
         "estimate": max(
             abs(fit.estimates[k] - reference.estimates[k]) / reference.se[k] for k in names
         ),

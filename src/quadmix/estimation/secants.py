@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._checks import Floats
-from ..likelihood.backends.accuracy import Accuracy
+from ..likelihood.backends.accuracy import STRATIFIED_SAMPLES, Accuracy
 from ..likelihood.objective import Evaluation, Objective
 from .trust_region import Evaluate, OptimizeResult
 
@@ -18,7 +18,7 @@ _KEPT_SECANTS = 4
 _LONGEST_SECANT = (
     0.4  # Over a longer move of the linear predictors, the curvature changes too much.
 )
-_MOST_SCORE_SAMPLES = 2**15
+_MOST_SCORE_SAMPLES = 2**17
 _SAMPLE_STEP = 16
 
 
@@ -72,7 +72,10 @@ def with_less_noise(accuracy: Accuracy, noise: float, allowed: float) -> Accurac
     """Return an accuracy with enough samples, or None if it has them or can have no more."""
     if not noise > allowed or accuracy.samples is None or accuracy.samples >= _MOST_SCORE_SAMPLES:
         return None
-    samples = min(1.4 * accuracy.samples * (noise / allowed) ** 2, _MOST_SCORE_SAMPLES)
+    samples = 1.4 * accuracy.samples * (noise / allowed) ** 2
+    if accuracy.samples < STRATIFIED_SAMPLES < samples:  # Strata usually save three in four.
+        samples = max(samples / 4, STRATIFIED_SAMPLES)
+    samples = min(samples, _MOST_SCORE_SAMPLES)
     return replace(accuracy, samples=_SAMPLE_STEP * math.ceil(samples / _SAMPLE_STEP))
 
 
@@ -80,7 +83,7 @@ def for_differences(accuracy: Accuracy) -> Accuracy:
     """The same draws serve on both sides of a difference, and so far fewer are needed."""
     if accuracy.samples is None:
         return accuracy
-    return replace(accuracy, samples=_SAMPLE_STEP * math.ceil(accuracy.samples / 8 / _SAMPLE_STEP))
+    return replace(accuracy, samples=_SAMPLE_STEP * math.ceil(accuracy.samples / 6 / _SAMPLE_STEP))
 
 
 def observed_information(objective: Objective, at: Evaluation, basis: Floats) -> tuple[Floats, int]:

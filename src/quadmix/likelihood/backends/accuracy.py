@@ -27,9 +27,7 @@ _FIRST_RATE, _LATER_RATE = 0.78, 0.95
 _GRID_STEP_ERROR, _SAMPLE_STEP_ERROR = 2e-3, 0.015
 _GRID_SHARE = 0.2  # In a sampled fit, any integrals by grids get this share of the error.
 _FIRST_IMPORTANCE_SAMPLES = 64
-LEAST_VALUE_SAMPLES = (
-    256  # Fewer would often miss the rare large weights, and understate the error.
-)
+STRATIFIED_SAMPLES = 256  # From so many on, the importance samples for scores are stratified.
 _SCORE_NOISE = 0.008  # Importance samples may move an estimate with this SD, in standard errors.
 _NESTED_LEEWAY = 0.3  # Nested derivatives are not recentred, and so need less error.
 
@@ -168,10 +166,8 @@ class ImportancePlan(AccuracyPlan):
     def tightened(
         self, accuracy: Accuracy, error: float, allowed: float, *, for_steps: bool
     ) -> Accuracy | None:
-        is_measured = (accuracy.samples or math.inf) >= LEAST_VALUE_SAMPLES
+        """The samples for the scores are too few, or in too few units, to give a sure error."""
         if accuracy.order or (accuracy.sample_tol or math.inf) <= allowed:
-            return None
-        if is_measured and not allowed < error < math.inf:
             return None
         return _importance_accuracy(allowed, self.weight, None)
 

@@ -17,12 +17,11 @@ from .derivatives import NormalDerivatives
 from .layout import CrossedLayout
 from .normal import NormalLaw
 from .sampling import ImportanceSampler, Proposal, WeightedSums, plan_proposal
-from .scores import sampled_scores
+from .scores import sampled_scores, unit_for
 from .sites import (
     CrossedModel,
     NormalApproximation,
     Sites,
-    checked_sites,
     expand_at_mode,
     propagate,
 )
@@ -124,7 +123,7 @@ class CrossedBackend(LocalBackend):
         accuracy, known = request.accuracy, start and start.law
         model = CrossedModel(self.layout, request.coefficients, request.workers, known)
         if self.is_exact or accuracy.order == 1:
-            return expand_at_mode(model, start and checked_sites(start.next_sites))
+            return expand_at_mode(model, start and start.next_sites.aligned())
         if start is None:
             return propagate(model, None, ROUGH_MISFIT if accuracy.is_rough else SAMPLED_MISFIT)
         if accuracy.common_points and start.with_extras is not None:
@@ -132,16 +131,16 @@ class CrossedBackend(LocalBackend):
             change, linear = request.coefficients - start.coefficients, start.sites.linear.copy()
             for slot, own in enumerate(start.with_extras, 1):
                 linear[: len(own)] -= own * model.predictor(slot, change)[: len(own)]
-            sites = checked_sites(Sites(start.sites.precisions, linear))
+            sites = start.sites._replace(linear=linear).aligned()
             return NormalApproximation.of(model, sites, model.fixed, matched=True)
         has_moved = not np.array_equal(start.coefficients, request.coefficients)
-        sites = checked_sites(start.next_sites if has_moved else start.sites)
+        sites = (start.next_sites if has_moved else start.sites).aligned()
         return propagate(model, sites, ROUGH_MISFIT if accuracy.is_rough else SAMPLED_MISFIT)
 
     def _errors(self, at: NormalApproximation) -> Floats:
         """Return how far the values may be from those of this approximation, not of the integral."""
         if at.is_matched:
-            return self.layout.row_sums(at.rows.changes[1] + 1e-6)
+            return self.layout.row_sums(at.misfits + 1e-6)
         sizes = abs(at.site_slopes * at.eta) + at.law.precisions * np.square(at.law.slopes).sum(
             axis=0
         )
@@ -162,7 +161,8 @@ class CrossedBackend(LocalBackend):
             start = self._with_proposal(request, normal, start)
         assert start.proposal is not None
         assert start.with_extras is not None
-        sampler = ImportanceSampler(at, start.proposal, start.log_integrals)
+        unit = unit_for(accuracy.samples or 0)
+        sampler = ImportanceSampler(at, start.proposal, start.log_integrals, unit)
         if not len(request.wanted):
             tolerance = accuracy.sample_tol
             sums = (

@@ -66,7 +66,7 @@ def choose_rules(
     integrate: Callable[[NDArray[np.int8]], Floats],
     least: NDArray[np.int8],
     effects: int,
-    tolerance: float,
+    tolerance: Floats,
 ) -> RuleChoice:
     """Give each cluster the first rule that agrees with both of the next two.
 

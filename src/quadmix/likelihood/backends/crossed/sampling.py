@@ -11,23 +11,26 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri, softmax
 
 from ...._checks import Floats, Integers, aligned
 from ...._core import engine
 from ...._limits import MAX_PASS_WORK
 from ...._threads import in_parts
-from ..accuracy import LEAST_VALUE_SAMPLES
 from ..base import NO_COEFFICIENTS
 from .conditional import ConditionalPass
-from .marginals import AxisMaps, learn_maps, pilot_design
+from .marginals import AxisMaps, learn_maps
 from .rules import choose_rules, is_random, node_counts
 from .sites import NormalApproximation
 
 DRAW_STEP = engine.SOBOL_DRAWS  # Every number of draws is a multiple of this.
 MOST_DRAWS = 2**21
+_LEAST_DRAWS = 256  # Fewer would often miss the rare large weights, and so understate the error.
 _RULE_DRAWS = 8
 _BATCH_WORK, _MOST_BATCH_ENTRIES, _MOST_TASKS = 2**21, 2**22, 16
 _SLIGHT_VARIANCE = 2e-3  # Log weights with a smaller variance need no better proposal.
+# Each round of a pilot has so many draws, and is the last if its log weights vary less than this.
+_PILOT_ROUNDS, _MOST_PILOT_ENTRIES = ((64, 1.0), (256, 0.3), (1024, 0.0)), 2**24
 _RULES, _PILOT, _MAIN = range(3)  # These number the streams of random numbers.
 
 
@@ -48,8 +51,9 @@ class Proposal(NamedTuple):
 
 
 class DrawBatch(NamedTuple):
-    """A DrawBatch has draws of the coordinates, and each one's log prior over its proposal."""
+    """A DrawBatch has draws on the axes z and as coordinates v, with log prior over proposal."""
 
+    z: Floats
     v: Floats
     log_ratios: Floats
     seed: int
@@ -79,20 +83,23 @@ class WeightedSums(NamedTuple):
 class ImportanceSampler:
     """An ImportanceSampler draws the coordinates in antithetic pairs, from fixed seeds."""
 
-    def __init__(self, at: NormalApproximation, proposal: Proposal, centres: Floats) -> None:
-        """`centres` are approximate log integrals, which keep the weights within range."""
+    def __init__(
+        self, at: NormalApproximation, proposal: Proposal, centres: Floats, unit: int = 2
+    ) -> None:
+        """`centres` are approximate log integrals, which keep the weights within range.
+
+        Each `unit` of draws is a Latin hypercube, and is independent of the others.
+        """
         self.at, self.layout, self.proposal = at, at.model.layout, proposal
         self.references, self.workers = centres + proposal.levels, at.model.workers
-        self.unit = DRAW_STEP if is_random(self.layout.q) else 2
+        self.unit = max(unit, DRAW_STEP) if is_random(self.layout.q) else unit
 
     def conditional(self, batch: DrawBatch, workers: int) -> ConditionalPass:
         return ConditionalPass(self.at, batch.v, self.proposal.choices, workers, seed=batch.seed)
 
     def draw(self, first: int, count: int) -> DrawBatch:
         rng = np.random.default_rng([self.layout.seed, _MAIN, first])
-        normal = np.empty((self.layout.size, count))
-        normal[:, ::2] = rng.standard_normal((count // 2, self.layout.size)).T
-        np.negative(normal[:, ::2], out=normal[:, 1::2])
+        normal = _antithetic(rng, self.layout.size, count, self.unit)
         return _placed(self.at, normal, self.proposal.maps, int(rng.integers(2**62)))
 
     def batches(self, first: int, end: int, width: int) -> list[tuple[int, int]]:
@@ -101,7 +108,8 @@ class ImportanceSampler:
         most = min(
             max(_BATCH_WORK // layout.rows, 64), _MOST_BATCH_ENTRIES // (width + layout.size)
         )
-        step = max(min(most, 1024) // DRAW_STEP, 1) * DRAW_STEP
+        least = max(DRAW_STEP, self.unit)
+        step = max(min(most, 1024) // least, 1) * least
         return [(start, min(step, end - start)) for start in range(first, end, step)]
 
     def sums(
@@ -163,7 +171,7 @@ class ImportanceSampler:
 
     def sums_within(self, tolerance: float, weights: Floats | None) -> WeightedSums:
         """Draw until three standard errors of the total are within the tolerance, if they can be."""
-        sums = self.sums(0, LEAST_VALUE_SAMPLES * (1 + is_random(self.layout.q)))
+        sums = self.sums(0, _LEAST_DRAWS * (1 + is_random(self.layout.q)))
         allowed = max(tolerance - self.proposal.error, tolerance / 2) / 3
         while True:
             variances = self.log_integrals(sums)[1] * (1 if weights is None else weights**2)
@@ -176,12 +184,26 @@ class ImportanceSampler:
             sums += self.sums(sums.draws, sums.draws + more)
 
 
+def _antithetic(rng: np.random.Generator, size: int, count: int, unit: int = 2) -> Floats:
+    """Return normal pairs. In a `unit` of them, an axis has a draw in each of so many strata."""
+    normal = np.empty((size, count))
+    if unit == 2:
+        normal[:, ::2] = rng.standard_normal((size, count // 2))
+    else:
+        shifts = rng.random((size, count // unit, unit // 2)) - 0.5
+        strata = np.arange(1, 1 + unit // 2) - 2 * abs(shifts)
+        signed = np.copysign(ndtri(strata.clip(min=1e-100) / unit), shifts)
+        normal[:, ::2] = rng.permuted(signed, axis=2, out=signed).reshape(size, count // 2)
+    np.negative(normal[:, ::2], out=normal[:, 1::2])
+    return normal
+
+
 def _placed(at: NormalApproximation, normal: Floats, maps: AxisMaps | None, seed: int) -> DrawBatch:
     z, logs = (normal, 0.0) if maps is None else maps.apply(normal)
     v = at.law.root_times(z, transposed=True)
     v += at.means.coordinates[:, None]
     ratios = at.model.layout.dense.sums(logs + (normal - v) * (normal + v) / 2)
-    return DrawBatch(v, ratios + at.law.coordinate_log_roots[:, None], seed)
+    return DrawBatch(z, v, ratios + at.law.coordinate_log_roots[:, None], seed)
 
 
 def plan_proposal(
@@ -193,16 +215,15 @@ def plan_proposal(
 ) -> Proposal:
     """Choose the rules, from any `least` ones up, and the maps, unless there are `earlier` ones."""
     layout, workers = at.model.layout, at.model.workers
-    normal = np.random.default_rng([layout.seed, _RULES]).standard_normal(
-        (layout.size, _RULE_DRAWS)
-    )
-    normal[:, 1::2] = -normal[:, ::2]
+    normal = _antithetic(np.random.default_rng([layout.seed, _RULES]), layout.size, _RULE_DRAWS)
     v = _placed(at, normal, None, 0).v
+    # A score's error is the larger, the narrower the posterior is beside the prior.
+    narrowest = at.law.scales.diagonal(axis1=1, axis2=2).min(axis=1)
     rules = choose_rules(
         lambda choices: ConditionalPass(at, v, choices, workers, apart=True).values(),
         np.zeros(layout.clusters, dtype=np.int8) if least is None else least,
         layout.q,
-        tolerance,
+        np.maximum(tolerance * np.minimum(1.5 * narrowest, 1), min(tolerance, 1e-9)),
     )
     gains, doubts, misses = map(layout.cluster_sums, rules[1:])
     scale = np.ones(layout.components) if weights is None else weights
@@ -219,14 +240,21 @@ def plan_proposal(
 def _run_pilot(
     at: NormalApproximation, choices: NDArray[np.int8]
 ) -> tuple[AxisMaps | None, Floats]:
-    layout = at.model.layout
-    z, order = pilot_design(layout.size, np.random.default_rng([layout.seed, _PILOT]))
-    batch = _placed(at, z, None, 0)
-    run = ConditionalPass(at, batch.v, choices, at.model.workers)
-    values, gradient, _ = run.derivatives(NO_COEFFICIENTS)
-    logs = values + batch.log_ratios - at.log_integrals()[:, None]
-    if not logs.var(axis=1).sum() > _SLIGHT_VARIANCE:
-        return None, logs.mean(axis=1)
-    residuals = np.take_along_axis(at.law.root_times(gradient) + z, order, axis=1)
-    sizes = np.diff(layout.dense.offsets)
-    return learn_maps(residuals, sizes.repeat(sizes)), logs.mean(axis=1)
+    """Return the maps and the typical log weights. Uneven weights get further, larger rounds."""
+    layout, maps, levels = at.model.layout, None, np.zeros(at.model.layout.components)
+    rng = np.random.default_rng([layout.seed, _PILOT])
+    for count, enough in _PILOT_ROUNDS:
+        batch = _placed(at, _antithetic(rng, layout.size, count), maps, 0)
+        run = ConditionalPass(at, batch.v, choices, at.model.workers)
+        values, gradient, _ = run.derivatives(NO_COEFFICIENTS)
+        logs = values + batch.log_ratios - at.log_integrals()[:, None]
+        if not _SLIGHT_VARIANCE < (variance := logs.var(axis=1).sum()) < np.inf:
+            return maps, logs.mean(axis=1) if maps is None else levels
+        # The weights are tempered, so that the regression never rests on a few draws.
+        tempered = logs / logs.std(axis=1).clip(min=1)[:, None]
+        weights = softmax(tempered, axis=1).repeat(np.diff(layout.dense.offsets), axis=0)
+        slopes, levels = at.law.root_times(gradient) + batch.z, np.median(logs, axis=1)
+        maps = learn_maps(batch.z, slopes, weights)
+        if variance < enough or 4 * count * layout.size > _MOST_PILOT_ENTRIES:
+            break
+    return maps, levels

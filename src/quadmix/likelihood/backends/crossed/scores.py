@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._checks import Floats
+from ..accuracy import STRATIFIED_SAMPLES
 from .derivatives import NormalDerivatives
 from .sampling import DrawBatch, ImportanceSampler, WeightedSums
 
-_MOST_GROUPS = 32
+_LEAST_UNITS, _MOST_GROUPS = STRATIFIED_SAMPLES // 16, 32
 
 
 class SampledScores(NamedTuple):
@@ -20,6 +21,11 @@ class SampledScores(NamedTuple):
     sums: WeightedSums
     scores: Floats
     deviations: Floats
+
+
+def unit_for(draws: int) -> int:
+    """Scores are nearly sums over the axes, so strata help them, if enough units are left."""
+    return next((unit for unit in (64, 32, 16) if draws >= _LEAST_UNITS * unit), 2)
 
 
 def sampled_scores(
@@ -34,6 +40,7 @@ def sampled_scores(
         run.add_control_variates(scores, (at.law.solve(gradient), at.site_slopes, with_extras))
         return values, [scores]
 
+    draws += -draws % sampler.unit
     groups = min(draws // sampler.unit, _MOST_GROUPS if layout.components < 16 else 4)
     owners, width = [np.arange(layout.components)], layout.components * len(wanted)
     sums = sampler.sums(0, draws, statistic, owners, width, groups)

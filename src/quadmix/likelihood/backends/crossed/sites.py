@@ -4,6 +4,7 @@ Each row's log density is replaced by a quadratic in its eta, called its site. L
 the sites from the mode. Expectation propagation chooses them to match each eta's mean and variance.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -17,18 +18,33 @@ from .layout import CrossedLayout, slopes_of
 from .normal import EffectMeans, NormalLaw
 
 _MOST_SWEEPS, _MOST_NEWTON_STEPS, _MOST_ROW_STEPS = 60, 200, 40
+_PATIENCE, _ROUGH_STEP = 3, 0.1
 
 
 class Sites(NamedTuple):
-    """Sites have the log density ``linear * eta - precisions * eta^2 / 2``, by padded row."""
+    """Sites have the log density ``linear * eta - precisions * eta^2 / 2``, by padded row.
+
+    If they are `concave`, no precision may become negative.
+    """
 
     precisions: Floats
     linear: Floats
+    concave: bool = False
 
     def towards(self, other: "Sites", share: float) -> "Sites":
         if share == 1:
             return other
-        return Sites(*(own + share * (new - own) for own, new in zip(self, other, strict=True)))
+        moves = (own + share * (new - own) for own, new in zip(self[:2], other[:2], strict=True))
+        return Sites(*moves, concave=self.concave)
+
+    def shrunk(self, share: float, eta: Floats) -> "Sites":
+        """Return them with this share of each negative precision, and the same slopes at `eta`."""
+        rises = (share - 1) * np.minimum(self.precisions, 0)
+        return self._replace(precisions=self.precisions + rises, linear=self.linear + rises * eta)
+
+    def aligned(self) -> "Sites":
+        """The arrays may be unaligned views of a message from another Dask worker."""
+        return self._replace(precisions=aligned(self.precisions), linear=aligned(self.linear))
 
 
 class RowDerivatives(NamedTuple):
@@ -142,11 +158,14 @@ class NormalApproximation:
             except np.linalg.LinAlgError:
                 if share is None or not (sites.precisions < 0).any():
                     raise
-                rises = (share - 1) * np.minimum(sites.precisions, 0)
-                sites = Sites(sites.precisions + rises, sites.linear + rises * eta)
+                sites = sites.shrunk(share, eta)
         return cls(
             model, sites, law, law.means(sites.linear - law.precisions * model.fixed), matched
         )
+
+    def at(self, means: EffectMeans) -> "NormalApproximation":
+        """Return it with its rows taken at another point."""
+        return NormalApproximation(self.model, self.sites, self.law, means, is_matched=False)
 
     @cached_property
     def eta(self) -> Floats:
@@ -168,12 +187,21 @@ class NormalApproximation:
     def next_sites(self) -> Sites:
         rows = self.rows
         centres = self.eta + rows.changes[0] if self.is_matched else self.eta
-        return Sites(rows.information[0], rows.scores[0] + rows.information[0] * centres)
+        precisions = rows.information[0].clip(min=0) if self.sites.concave else rows.information[0]
+        return Sites(precisions, rows.scores[0] + precisions * centres, self.sites.concave)
 
     @cached_property
+    def misfits(self) -> Floats:
+        """Each row's squared miss of its mean and variance, in units of its own spread."""
+        shifts, misfits = self.rows.changes[:2]
+        if not self.sites.concave:
+            return misfits
+        of_means = shifts**2 / (self.law.covariances.variances + 1e-300)
+        return np.where(self.rows.information[0] < 0, of_means, misfits)
+
+    @property
     def misfit(self) -> float:
-        """The sum of the squared misses of the rows' means and variances, in their own units."""
-        return float(self.rows.changes[1].sum())
+        return float(self.misfits.sum())
 
     def log_integrals(self) -> Floats:
         layout, means = self.model.layout, self.means
@@ -182,57 +210,68 @@ class NormalApproximation:
         return layout.row_sums(self.rows.values) - squares / 2 + self.law.log_roots
 
 
-def checked_sites(sites: Sites) -> Sites:
-    """The arrays may be unaligned views of a message from another Dask worker."""
-    return Sites(*map(aligned, sites))
-
-
 def propagate(model: CrossedModel, start: Sites | None, misfit: float) -> NormalApproximation:
-    """Update all the sites at once until they fit, with shorter steps if that overshoots."""
-    best = NormalApproximation.of(model, start or model.first_sites(), model.fixed, matched=True)
-    share = 1.0
+    """Update all the sites at once until they fit. If that fails, start again from the mode.
+
+    A negative precision can leave the other rows of its level without a proper prior to be matched
+    under, so the second try has none.
+    """
+    with suppress(np.linalg.LinAlgError):
+        found = _sweep(model, start or model.first_sites(), misfit, _PATIENCE)
+        if found.misfit <= misfit:
+            return found
+    mode = expand_at_mode(model, None, _ROUGH_STEP)
+    return _sweep(
+        model, mode.sites.shrunk(0, mode.eta)._replace(concave=True), misfit, _MOST_SWEEPS
+    )
+
+
+def _sweep(model: CrossedModel, start: Sites, misfit: float, patience: int) -> NormalApproximation:
+    """Take shorter steps while they overshoot, and give up after so many that do."""
+    best, share = NormalApproximation.of(model, start, model.fixed, matched=True), 1.0
     for _ in range(_MOST_SWEEPS):
-        if not best.misfit > misfit or share < 0.03:
+        if not best.misfit > misfit or share < 0.02 or not patience:
             break
-        sites = best.sites.towards(best.next_sites, share)
-        try:
+        sites, before = best.sites.towards(best.next_sites, share), best.misfit
+        with suppress(np.linalg.LinAlgError):
             trial = NormalApproximation.of(model, sites, best.eta, matched=True)
-        except np.linalg.LinAlgError:
-            share /= 2
-            continue
-        if not trial.misfit < 0.6 * best.misfit:
-            share *= 0.7
-        if trial.misfit < 2 * best.misfit:
-            best = trial
+            best = trial if trial.misfit < 1.5 * before else best
+        is_progress = best.misfit < (1 - share / 2) * before
+        share, patience = (
+            (min(1.2 * share, 1), patience) if is_progress else (0.6 * share, patience - 1)
+        )
     return best
 
 
-def expand_at_mode(model: CrossedModel, start: Sites | None) -> NormalApproximation:
-    """Find the joint mode by Newton's method, in which a step that does not rise is halved."""
+def expand_at_mode(
+    model: CrossedModel, start: Sites | None, last_step: float = 1e-20
+) -> NormalApproximation:
+    """Find the joint mode by Newton's method, in which a step that does not rise is halved.
+
+    The law is that of the point before, so the squared length of the `last_step` must be tiny.
+    """
     if model.layout.data.compiled.quadratic:
         at_zero = model.derivatives(model.fixed)
         precisions = at_zero.information[0].copy()
         sites = Sites(precisions, at_zero.scores[0] + precisions * model.fixed)
         return NormalApproximation.of(model, sites, model.fixed, matched=False)
-    best = NormalApproximation.of(model, start or model.first_sites(), model.fixed, matched=False)
-    length = np.inf
+    trial = NormalApproximation.of(model, start or model.first_sites(), model.fixed, matched=False)
+    best, length = trial.at(EffectMeans(*map(np.zeros_like, trial.means))), np.inf
+    best = max(best, trial, key=_log_posterior)
     for _ in range(_MOST_NEWTON_STEPS):
         trial = NormalApproximation.of(model, best.next_sites, best.eta, matched=False)
-        moves = EffectMeans(*map(np.subtract, trial.means, best.means))
-        before, length = length, abs(trial.law.precisions) @ moves.eta**2
-        # The law is that of the last point, so the step from there must be as good as none.
-        if not length > 1e-20 or before / 4 < length < 1e-12:
+        before, length = length, abs(trial.law.precisions) @ (trial.eta - best.eta) ** 2
+        if not length > last_step or before / 4 < length < 1e-10:  # Rounding may set in first.
             return trial
         for _ in range(60):
             if length < 1e-6 or _log_posterior(trial) > _log_posterior(best):
                 break
-            halfway = EffectMeans(
-                *((a + b) / 2 for a, b in zip(best.means, trial.means, strict=True))
+            trial = trial.at(
+                EffectMeans(*((a + b) / 2 for a, b in zip(best.means, trial.means, strict=True)))
             )
-            trial = NormalApproximation(model, trial.sites, trial.law, halfway, is_matched=False)
         best = trial
     raise np.linalg.LinAlgError
 
 
 def _log_posterior(at: NormalApproximation) -> float:
-    return float(at.log_integrals().sum() - at.law.log_roots.sum())
+    return float(np.nan_to_num(at.log_integrals().sum() - at.law.log_roots.sum(), nan=-np.inf))
