@@ -14,7 +14,8 @@ def test_wald_intervals_are_symmetric_on_each_parameters_scale():
     found, z = fit(SLOPES, DATA, "gaussian"), stats.norm.ppf(0.95)
     intervals, value, se = found.confint(level=0.9), found.estimates, found.se
     sides = np.array([-z, z])
-    assert intervals["time"] == pytest.approx(value["time"] + sides * se["time"])
+    quantiles = stats.t.ppf([0.05, 0.95], 40)  # Under ML, balanced clusters give their number.
+    assert intervals["time"] == pytest.approx(value["time"] + quantiles * se["time"], rel=1e-4)
     sd = value["sd[time]"] * np.exp(sides * se["sd[time]"] / value["sd[time]"])
     assert intervals["sd[time]"] == pytest.approx(sd)
     assert found.confint("var[time]", level=0.9)["var[time]"] == pytest.approx(sd**2)

@@ -169,7 +169,7 @@ def test_a_zero_formula_gives_the_maximum_of_the_brute_force_likelihood():
         ({"max_iterations": 0}, ValueError, "max_iterations"),
         ({"progress": "yes"}, TypeError, "progress"),
         ({"zero_formula": "~ x"}, ValueError, "no zero_formula"),
-        ({"reml": True}, TypeError, "reml"),
+        ({"reml": "yes"}, TypeError, "reml"),
     ],
 )
 def test_bad_options_are_refused_by_name(options, error, message):

@@ -173,8 +173,6 @@ def test_a_column_may_be_named_like_a_function(data, name):
 @pytest.mark.parametrize(
     ("terms", "message"),
     [
-        ("(1 | arm)", "crossed.*independent clusters"),
-        ("(1 | site) + (1 | g:arm)", "3 grouping levels.*limit is two"),
         ("Arm", "Did you mean 'arm'"),
         ("log(zero)", r"log\(zero\) is -inf at row 7"),
         ("I(log(zero) > 1)", "-inf at row 7"),

@@ -302,3 +302,23 @@ def test_five_effects(family):
     y = rng.poisson(np.exp(1 + (z * rng.normal(0, 0.3, (40, 5))[ids]).sum(axis=1)))
     frame = pd.DataFrame(z, columns=[*"abcde"]).assign(id=ids, y=y)
     both("y ~ a + (0 + a + b + c + d + e || id)", frame, family=family)
+
+
+@pytest.mark.parametrize(
+    ("terms", "reml"), [("", False), (" + (1 | id)", True), (" + (1 | id/ward/arm)", True)]
+)
+def test_gaussian_fits_of_any_nesting_keep_their_degrees_of_freedom(data, terms, reml):
+    found, expected = both(f"log(count + 1) ~ x{terms}", data, family="gaussian", reml=reml)
+    assert found.df == pytest.approx(expected.df, rel=1e-4)
+
+
+def test_three_levels_are_sampled_on_the_workers(client, data):
+    formula = "count ~ x + (1 | id/ward/arm)"
+    found, expected = (qm.fit(formula, own, family="poisson") for own in (split(data), data))
+    assert found.converged
+    assert found.loglik_error < 0.05
+    assert found.loglik == pytest.approx(expected.loglik, abs=0.07)
+    for name in found.coef:
+        error = expected.se[name]
+        assert found.coef[name] == pytest.approx(expected.coef[name], abs=0.04 * error)
+        assert found.se[name] == pytest.approx(error, rel=0.03)

@@ -80,7 +80,7 @@ def test_random_terms(right, effects, grouping, correlations):
         ("y ~ (1 | g):(x)", "own parentheses"),
         ("y ~ x - (1 | g)", "own parentheses"),
         ("y ~ (1 | g | h)", "one bar"),
-        ("y ~ x", r"no random term.*\(1 \| id\)"),
+        ("y ~ diag(x)", r"diag\(1 \+ x \| id\)"),
         ("y ~ (0 | g)", "needs an effect"),
         ("y ~ ( | g)", "needs an effect"),
         ("y ~ (1 | log(g))", "Cannot group by"),

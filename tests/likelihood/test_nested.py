@@ -278,15 +278,6 @@ def test_profiles_of_both_sds():
             assert 2 * (found.loglik - held.loglik) == pytest.approx(3.8415, abs=0.01)
 
 
-@pytest.mark.parametrize(
-    ("terms", "message"),
-    [("(1 | school) + (1 | label)", "crossed"), ("(1 | school/label/x)", "limit is two")],
-)
-def test_other_groupings_are_refused(terms, message):
-    with pytest.raises(ValueError, match=message):
-        fit(f"poisson ~ 1 + {terms}", schools(), "poisson")
-
-
 def test_levels_that_coincide_or_correlate_are_not_fitted():
     data = schools(inner=1)
     with pytest.warns(qm.ConvergenceWarning, match="do not determine sd"):

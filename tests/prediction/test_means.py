@@ -130,7 +130,7 @@ def test_a_row_does_not_depend_on_the_others_or_on_blocks(family, monkeypatch):
     together = fit.predict(new, data)
     apart = [fit.predict(new.iloc[[k]], data)[0] for k in range(len(new))]
     assert_allclose(together, apart, rtol=2e-7, atol=2e-7)
-    monkeypatch.setattr("quadmix.prediction.inputs.BLOCK_ROWS", 17)
+    monkeypatch.setattr("quadmix.prediction.batches.ClusterBatch.block_rows", 17)
     assert_allclose(fit.predict(new, data), together, rtol=1e-7, atol=1e-7)
 
 

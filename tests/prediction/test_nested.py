@@ -81,7 +81,7 @@ def test_gaussian_predictions_and_draws_have_the_closed_form():
 
 def test_blocks_keep_schools_whole(monkeypatch):
     fit, data = fitted("bernoulli")
-    monkeypatch.setattr("quadmix.prediction.inputs.BLOCK_ROWS", 20)
+    monkeypatch.setattr("quadmix.prediction.batches.ClusterBatch.block_rows", 20)
     assert_allclose(fit.predict(data[:30], data), fit.fitted()[:30], rtol=0, atol=1e-6)
 
 

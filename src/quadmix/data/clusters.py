@@ -114,6 +114,13 @@ def find_finest_clusters(groups: Sequence[Any], rows: int) -> Clusters:
     return replace(found, labels=read_only(labels))
 
 
+def is_nested(inner: CodedIds, outer: CodedIds) -> bool:
+    """Tell whether all the rows of each inner cluster are in one outer cluster."""
+    parent = np.empty(len(inner.labels), dtype=np.int64)
+    parent[inner.codes] = outer.codes
+    return np.array_equal(parent[inner.codes], outer.codes)
+
+
 def groupings_of(finest: NDArray[Any], count: int) -> tuple[Grouping, ...]:
     """Return that many nested groupings, the coarsest first, from the labels of the finest."""
     coarser = (

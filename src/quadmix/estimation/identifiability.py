@@ -1,7 +1,10 @@
 """This module refuses designs with too few clusters, or too few rows in them, for the model."""
 
+from itertools import combinations, product
+
 import numpy as np
 
+from ..data.clusters import is_nested
 from ..likelihood.prepared import PartitionedModel, PreparedModel, require_some_weight
 from .constraints import FixedParameters
 
@@ -29,9 +32,35 @@ def require_identifiable(model: PartitionedModel, fixed: FixedParameters) -> Non
                 "be told from the scale of the link; check the grouping column, or hold it with "
                 "fixed="
             )
+    if space.spec.is_crossed:
+        _require_distinct_groupings(model, fixed)
     for name, outcome in space.spec.outcomes.items():
         if outcome.has_row_weights:
             require_some_weight(max(model.each(_largest_weight, name=name)))
+
+
+def _require_distinct_groupings(model: PartitionedModel, fixed: FixedParameters) -> None:
+    """The noise of samples could hide that only the sum of two variances is determined."""
+    space, spec, counts = model.space, model.space.spec, model.counts.clusters[1:]
+    for pair in combinations(range(len(counts)), 2):
+        if counts[pair[0]] != counts[pair[1]] or not all(model.each(_coincide, pair=pair)):
+            continue
+        for one, other in product(*(spec.effects_by_grouping[k] for k in pair)):
+            indices = [space.sd_index(one), space.sd_index(other)]
+            if spec.effect_columns[one] == spec.effect_columns[
+                other
+            ] and fixed.held.keys().isdisjoint(indices):
+                raise ValueError(
+                    f"{' and '.join(space.names[k] for k in indices)} belong to groupings with the "
+                    "same levels, so they cannot be told apart; remove one, or hold it with fixed="
+                )
+
+
+def _coincide(part: PreparedModel, pair: tuple[int, int]) -> bool:
+    levels = part.row_levels(next(iter(part.outcomes)))
+    return is_nested(levels[pair[0]], levels[pair[1]]) and is_nested(
+        levels[pair[1]], levels[pair[0]]
+    )
 
 
 def require_gaussian_for_reml(model: PartitionedModel) -> None:

@@ -17,7 +17,7 @@ from .trust_region import OptimizeResult, Termination
 
 # These decrements end the steps by expectation propagation, and those on few samples.
 _ROUGH_DECREMENT, _SAMPLED_DECREMENT = 0.1, 0.04
-_MOST_LAST_STEPS = 30
+_MOST_LAST_STEPS, _LONGEST_SHIFT = 40, 0.05
 
 
 class _Move(NamedTuple):
@@ -140,7 +140,9 @@ class SecantSearch(Search):
             step = np.linalg.lstsq(self.basis, vector - start.vector, rcond=0)[0]
             errors = np.sqrt(abs(step @ information @ step) / self.settings.scale)
             changes = np.linalg.norm(end - self.objective.scaled_coefficients(start.vector), axis=0)
-            yield _Move(start, step, min((changes / sizes).max(), 1), float(errors))
+            # On the way to a separation, a tiny share of a standard error is still a long way.
+            if changes[0] < _LONGEST_SHIFT * sizes[0]:
+                yield _Move(start, step, min((changes / sizes).max(), 1), float(errors))
 
     def _extrapolate(
         self, known: _KnownPoints, accuracy: Accuracy, vector: Floats, previous: Evaluation | None

@@ -83,7 +83,7 @@ def for_differences(accuracy: Accuracy) -> Accuracy:
     """The same draws serve on both sides of a difference, and so far fewer are needed."""
     if accuracy.samples is None:
         return accuracy
-    return replace(accuracy, samples=_SAMPLE_STEP * math.ceil(accuracy.samples / 6 / _SAMPLE_STEP))
+    return replace(accuracy, samples=_SAMPLE_STEP * math.ceil(accuracy.samples / 4 / _SAMPLE_STEP))
 
 
 def observed_information(objective: Objective, at: Evaluation, basis: Floats) -> tuple[Floats, int]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..data.clusters import CodedIds, find_finest_clusters
+from ..data.clusters import CodedIds, find_finest_clusters, is_nested
 from .columns import Table
 from .formula import ParsedRandomTerm
 
@@ -35,17 +35,11 @@ def find_groupings(
     ids = {names: read_groups(names, table) for names in counts}
     levels = {names: np.count_nonzero(np.bincount(own.codes)) for names, own in ids.items()}
     by_size = sorted(ids, key=lambda names: (levels[names], len(names)))
-    if all(_is_nested(ids[inner], ids[outer]) for outer, inner in pairwise(by_size)):
+    if all(is_nested(ids[inner], ids[outer]) for outer, inner in pairwise(by_size)):
         return Groupings(by_size, len(by_size) > 2)
     # The last is integrated by quadrature, and so should have the most effects. Ties go by name,
     # so that the order of the terms does not matter.
     return Groupings(sorted(ids, key=lambda names: (levels[names] * counts[names], names)), True)
-
-
-def _is_nested(inner: CodedIds, outer: CodedIds) -> bool:
-    parent = np.empty(len(inner.labels), dtype=np.int64)
-    parent[inner.codes] = outer.codes
-    return np.array_equal(parent[inner.codes], outer.codes)
 
 
 def read_groups(names: tuple[str, ...], table: Table) -> CodedIds:

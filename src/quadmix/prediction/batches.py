@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class ClusterBatch:
     new: list[NamedRows]
     history: list[NamedRows]
     workers: int = 1
-    block_rows: int = 2**14  # This many rows are worked on at a time, which bounds the memory.
+    block_rows: ClassVar[int] = 2**14  # So many rows are worked on at a time, to bound the memory.
     _observed: list[tuple[str, OutcomeData, Integers]] | None = None
 
     @property

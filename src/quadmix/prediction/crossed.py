@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +22,6 @@ from ..quadrature.mixing import standard_normal
 from ..spec.model import ModelSpec
 from .batches import ClusterBatch, NamedRows, history_name
 from .linear import KnownParameters, unit_coefficients
-
-_BLOCK_ROWS = 2**18  # Each block needs a pass over the whole history, so they are large.
 
 
 class CrossedHistory:
@@ -65,7 +63,7 @@ class CrossedBatch(ClusterBatch):
     """In a CrossedBatch each new row counts as a cluster, and has `levels` that it may share."""
 
     past: CrossedHistory | None
-    block_rows: int = _BLOCK_ROWS
+    block_rows: ClassVar[int] = 2**18  # Each block needs a pass over the whole history.
 
     @property
     def _levels(self) -> Integers:

@@ -65,8 +65,9 @@ some arrays to average. All have the draws on their last axis."""
 
 
 class WeightedSums(NamedTuple):
-    """WeightedSums have the weights of each component, in several groups of draws, and the sums of
-    any statistics times those. `squares` are of the total weights of independent units of draws.
+    """WeightedSums have each component's weights, and statistics times those, by groups of draws.
+
+    `squares` are those of the total weights of the independent units of draws.
     """
 
     draws: int
