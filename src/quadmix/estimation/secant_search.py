@@ -59,7 +59,7 @@ class SecantSearch(Search):
             found = self._sampled_steps(vector, secants)
         else:
             target = secants.over(self._with_information(settings.plan.target))
-            found = self._optimise(target, vector, 60, 10 * settings.decrement_tol)
+            found = self._optimise(target, vector, 60, 30 * settings.decrement_tol)
         is_enough = found.termination is Termination.CONVERGED and not settings.needs_information
         if found.was_interrupted or is_enough or self.counters.steps_left <= 0:
             return found
@@ -67,9 +67,9 @@ class SecantSearch(Search):
             return replace(found, termination=Termination.ABANDONED)
         if settings.plan.samples:
             return self._last_sampled_steps(found)
-        return self._optimise(
-            partial(self._observe, settings.plan.target), self._next_vector(found)
-        )
+        is_there = found.quadratic.decrement < 0.3 * settings.decrement_tol
+        vector = found.point.vector if is_there else self._next_vector(found)
+        return self._optimise(partial(self._observe, settings.plan.target), vector)
 
     def _sampled_steps(self, vector: Floats, secants: Secants) -> OptimizeResult:
         """Come within a short step of the maximum, on few samples."""

@@ -23,13 +23,15 @@ class OutcomeStart(NamedTuple):
     """An OutcomeStart holds one outcome's starting values, by the keys of its parameter blocks.
 
     `effect_sd` is a likely SD for its first effect, of which the others have the `slope_share`.
-    `unit` is the natural unit of its predictor.
+    `unit` is the natural unit of its predictor. With crossed groupings, `grouping_shares` has that
+    SD's multiplier for each.
     """
 
     values: dict[str, Any]
     effect_sd: float
     slope_share: float = _SLOPE_SHARE
     unit: float = 1.0
+    grouping_shares: tuple[float, ...] = ()
 
 
 def outcome_start(
@@ -54,8 +56,9 @@ def outcome_start(
         return OutcomeStart(values, family.typical_effect_sd)
 
     found = model.each(_residual_sums, target, name=name, coef=values[MEAN], centre=centre)
-    *of_means, spare_rows, unexplained = np.sum([own for own, _ in found], axis=0)
-    within, between = _split_variance(*of_means)
+    *of_others, of_last = np.sum([own for own, _ in found], axis=0)
+    (within, between), (spare_rows, unexplained) = _split_variance(*of_last[:-2]), of_last[-2:]
+    within /= max(1 - sum(own[1] for own in of_others) / of_last[0], 0.5)
     if not within > (1e-15 * max(largest for _, largest in found)) ** 2:
         for each, full_name in zip(family.parameters, space.names_in(name, "family"), strict=True):
             if each.degenerate_at is not None and full_name not in held:
@@ -72,7 +75,9 @@ def outcome_start(
         share = np.sqrt(max(of_slope / variance, 0.1))
     if family.parameters:
         values["family"] = np.log(family.start_parameters(noise)) - shifts / rows
-    return OutcomeStart(values, np.sqrt(variance), share, unit)
+    others = [max(_split_variance(*own[:-2])[1], 0.02 * within) for own in of_others]
+    shares = tuple(np.sqrt([*others, variance] / variance).tolist()) if others else ()
+    return OutcomeStart(values, np.sqrt(variance), share, unit, shares)
 
 
 def _first_sums(part: PreparedModel, name: str, known: Integers) -> tuple[Floats, int, Floats]:
@@ -126,19 +131,31 @@ def _products(
 def _residual_sums(
     part: PreparedModel, target: Floats, name: str, coef: Floats, centre: float
 ) -> tuple[Any, float]:
-    """Return the sums for `_split_variance` and from `_beyond_slopes`, and the largest target."""
+    """Return the sums for `_split_variance` and from `_beyond_slopes`, and the largest target.
+
+    There is a row of them for the finest clusters, after one for each grouping crossed with those.
+    """
     outcome = part.outcomes[name]
     weights = np.bincount(outcome.layout.of(MEAN), coef, minlength=1)
     residuals = weights @ outcome.design[: len(weights)]
     np.subtract(target, residuals, out=residuals)
+    of_others = []
+    for codes in () if outcome.levels is None else outcome.levels.T[:-1]:
+        sizes = np.bincount(codes)
+        residuals -= (means := np.bincount(codes, residuals) / sizes)[codes]
+        of_others.append([*_moment_sums(residuals, means + centre, sizes), 0, 0])
+        centre = 0.0
     offsets = outcome.block.row_offsets
     sizes = np.diff(offsets)
     means = np.add.reduceat(residuals, offsets[:-1]) / sizes
     residuals -= np.repeat(means, sizes)
-    means += centre
-    sums = len(residuals), len(sizes), residuals @ residuals, means @ means, np.sum(1 / sizes)
+    sums = _moment_sums(residuals, means + centre, sizes)
     beyond = _beyond_slopes(outcome.block, residuals) if outcome.spec.family.parameters else (0, 0)
-    return np.array([*sums, *beyond]), max(target.max(), -target.min())
+    return np.array([*of_others, [*sums, *beyond]]), max(target.max(), -target.min())
+
+
+def _moment_sums(residuals: Floats, means: Floats, sizes: Integers) -> tuple[float, ...]:
+    return len(residuals), len(sizes), residuals @ residuals, means @ means, np.sum(1 / sizes)
 
 
 def _beyond_slopes(block: RowBlock, residuals: Floats) -> tuple[int, float]:
@@ -188,6 +205,11 @@ def starting_vector(
             is_first = np.take(indices, seen) == indices[seen[0]]
             shares[seen] = np.where(is_first, _SLOPE_SHARE, starts[name].slope_share)
             shares[seen[0]] = 1.0
+    for start in starts.values():
+        for (first, *slopes), share in zip(
+            spec.effects_by_grouping, start.grouping_shares, strict=False
+        ):
+            shares[first], shares[slopes] = share, share * start.slope_share
     for term in spec.random_terms:
         if own := [k for k in term.effects if k not in absent_effects]:
             names = [spec.effects[k] for k in own]

@@ -26,7 +26,6 @@ from .sites import (
     propagate,
 )
 
-ROUGH_MISFIT, SAMPLED_MISFIT = 1e-2, 1e-2
 _SLIGHT_MOVE = 0.1  # A proposal serves until the slopes on the effects change by this share.
 
 
@@ -125,7 +124,7 @@ class CrossedBackend(LocalBackend):
         if self.is_exact or accuracy.order == 1:
             return expand_at_mode(model, start and start.next_sites.aligned())
         if start is None:
-            return propagate(model, None, ROUGH_MISFIT if accuracy.is_rough else SAMPLED_MISFIT)
+            return propagate(model, None, roughly=accuracy.is_rough)
         if accuracy.common_points and start.with_extras is not None:
             # The sites follow the extras, so that the proposal moves as the posterior does.
             change, linear = request.coefficients - start.coefficients, start.sites.linear.copy()
@@ -135,7 +134,7 @@ class CrossedBackend(LocalBackend):
             return NormalApproximation.of(model, sites, model.fixed, matched=True)
         has_moved = not np.array_equal(start.coefficients, request.coefficients)
         sites = (start.next_sites if has_moved else start.sites).aligned()
-        return propagate(model, sites, ROUGH_MISFIT if accuracy.is_rough else SAMPLED_MISFIT)
+        return propagate(model, sites, roughly=accuracy.is_rough)
 
     def _errors(self, at: NormalApproximation) -> Floats:
         """Return how far the values may be from those of this approximation, not of the integral."""

@@ -6,6 +6,7 @@ without the GIL, so any number of threads gives the same bits.
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
@@ -13,6 +14,7 @@ from scipy.linalg.lapack import dtrtri
 from ...._checks import Floats, Integers
 from ...._threads import in_parts
 
+Result = TypeVar("Result")
 _TILE = 128
 _LEAST_SHARED_SIZE = 384
 
@@ -66,17 +68,21 @@ class DenseBlocks:
         for (_, own, _, size), stack in zip(self._runs, self._stacks(root), strict=True):
             right, out = (each[own].reshape(len(stack), size, width) for each in (columns, found))
             product = _transposed_rows if transposed else _product_rows
-            _over_tiles(partial(product, stack, right, out), size, workers)
+            _over_tiles(
+                partial(product, stack, right, out), size, workers, last_first=not transposed
+            )
         return found
 
 
-def _over_tiles(function: Callable[[slice], None], size: int, workers: int) -> None:
+def _over_tiles(
+    function: Callable[[slice], Result], size: int, workers: int, *, last_first: bool = False
+) -> list[Result]:
+    """Threads share the work best if the costliest tiles go first."""
     tiles = [slice(first, min(first + _TILE, size)) for first in range(0, size, _TILE)]
+    tiles = tiles[::-1] if last_first else tiles
     if workers > 1 and size >= _LEAST_SHARED_SIZE:
-        in_parts(function, tiles, workers)
-        return
-    for tile in tiles:
-        function(tile)
+        return in_parts(function, tiles, workers)
+    return list(map(function, tiles))
 
 
 def _covariance_rows(root: Floats, out: Floats, tile: slice) -> None:
@@ -94,16 +100,27 @@ def _transposed_rows(root: Floats, right: Floats, out: Floats, tile: slice) -> N
 
 def _to_inverse_root(stack: Floats, workers: int) -> None:
     """Border the inverse root of the leading matrix with one tile of rows after another."""
-    size = len(stack[0])
-    for done in range(0, size, _TILE):
+    for done in range(0, len(stack[0]), _TILE):
         rows, known = stack[:, done : done + _TILE], stack[:, :done, :done]
         border, corner = rows[:, :, :done], rows[:, :, done : done + _TILE]
-        if done:
-            solved = np.empty(border.mT.shape)
-            _over_tiles(partial(_product_rows, known, border.mT, solved), done, workers)
-            corner -= solved.mT @ solved
+        solved = np.empty(border.shape)
+        for part in _over_tiles(
+            partial(_solve, known, border, solved), done, workers, last_first=True
+        ):
+            corner -= part
         root = np.linalg.cholesky(corner)
         corner[:] = np.linalg.inv(root) if len(stack) > 1 else dtrtri(root[0].T)[0].T
-        if done:
-            moved = solved @ -corner.mT
-            _over_tiles(partial(_transposed_rows, known, moved, border.mT), done, workers)
+        _over_tiles(partial(_invert, known, solved, -corner, border), done, workers)
+
+
+def _solve(known: Floats, border: Floats, solved: Floats, tile: slice) -> Floats:
+    """Set a tile of the new rows of the Cholesky root, and return its part of their square."""
+    own = np.matmul(
+        border[:, :, : tile.stop], known[:, tile, : tile.stop].mT, out=solved[:, :, tile]
+    )
+    return own @ own.mT
+
+
+def _invert(known: Floats, solved: Floats, corner: Floats, border: Floats, tile: slice) -> None:
+    own = solved[:, :, tile.start :] @ known[:, tile.start :, tile]
+    np.matmul(corner, own, out=border[:, :, tile])

@@ -19,6 +19,8 @@ from .normal import EffectMeans, NormalLaw
 
 _MOST_SWEEPS, _MOST_NEWTON_STEPS, _MOST_ROW_STEPS = 60, 200, 40
 _PATIENCE, _ROUGH_STEP = 3, 0.1
+# The sites fit once their total misfit is below either of the first two, or has fallen by the third.
+_LEAST_MISFIT, _ROW_MISFIT, _ROUGH_FALL = 1e-2, 1e-6, 0.02
 
 
 class Sites(NamedTuple):
@@ -210,36 +212,40 @@ class NormalApproximation:
         return layout.row_sums(self.rows.values) - squares / 2 + self.law.log_roots
 
 
-def propagate(model: CrossedModel, start: Sites | None, misfit: float) -> NormalApproximation:
-    """Update all the sites at once until they fit. If that fails, start again from the mode.
+def propagate(model: CrossedModel, start: Sites | None, *, roughly: bool) -> NormalApproximation:
+    """Update all the sites at once until they fit, or if `roughly`, until they fit far better.
 
-    A negative precision can leave the other rows of its level without a proper prior to be matched
-    under, so the second try has none.
+    If that fails, start again from the mode. A negative precision can leave the other rows of its
+    level without a proper prior to be matched under, so the second try has none.
     """
+    misfit = max(_LEAST_MISFIT, _ROW_MISFIT * model.layout.rows)
     with suppress(np.linalg.LinAlgError):
-        found = _sweep(model, start or model.first_sites(), misfit, _PATIENCE)
-        if found.misfit <= misfit:
+        found = NormalApproximation.of(
+            model, start or model.first_sites(), model.fixed, matched=True
+        )
+        enough = max(misfit, roughly * min(found.misfit, 0.1 * model.layout.rows) * _ROUGH_FALL)
+        if (found := _sweep(found, enough, _PATIENCE)).misfit <= enough:
             return found
     mode = expand_at_mode(model, None, _ROUGH_STEP)
+    sites = mode.sites.shrunk(0, mode.eta)._replace(concave=True)
     return _sweep(
-        model, mode.sites.shrunk(0, mode.eta)._replace(concave=True), misfit, _MOST_SWEEPS
+        NormalApproximation.of(model, sites, mode.eta, matched=True), misfit, _MOST_SWEEPS
     )
 
 
-def _sweep(model: CrossedModel, start: Sites, misfit: float, patience: int) -> NormalApproximation:
+def _sweep(best: NormalApproximation, misfit: float, patience: int) -> NormalApproximation:
     """Take shorter steps while they overshoot, and give up after so many that do."""
-    best, share = NormalApproximation.of(model, start, model.fixed, matched=True), 1.0
+    share = 1.0
     for _ in range(_MOST_SWEEPS):
         if not best.misfit > misfit or share < 0.02 or not patience:
             break
         sites, before = best.sites.towards(best.next_sites, share), best.misfit
         with suppress(np.linalg.LinAlgError):
-            trial = NormalApproximation.of(model, sites, best.eta, matched=True)
+            trial = NormalApproximation.of(best.model, sites, best.eta, matched=True)
             best = trial if trial.misfit < 1.5 * before else best
         is_progress = best.misfit < (1 - share / 2) * before
-        share, patience = (
-            (min(1.2 * share, 1), patience) if is_progress else (0.6 * share, patience - 1)
-        )
+        share = min(1.2 * share, 1) if is_progress else 0.6 * share
+        patience -= not is_progress
     return best
 
 
