@@ -3,7 +3,7 @@
 python benchmarks/crossed_errors.py [DESIGNS [FIRST]]
 
 A design has a random family, structure, size and intercept, and SDs from 0 to 5. Its reference is
-a fit with other random numbers, a fifth of the tolerance, and at least 128 times the usual first
+a fit with other random numbers, a fifth of the tolerance, and at least 64 times the usual first
 sample for its scores.
 """
 
@@ -67,7 +67,7 @@ def errors(seed):
         return found
     data = arguments["data"]
     relabelled = data.assign(**{name: -data[name] for name in data if name.startswith("g")})
-    with mock.patch("quadmix.likelihood.backends.accuracy._FIRST_IMPORTANCE_SAMPLES", 8192):
+    with mock.patch("quadmix.likelihood.backends.accuracy._FIRST_IMPORTANCE_SAMPLES", 4096):
         reference = qm.fit(**arguments | {"data": relabelled}, tol=0.01)
     names = [k for k in fit.names if np.isfinite(fit.se[k] + reference.se[k])]
     gap = abs(fit.loglik - reference.loglik)

@@ -16,8 +16,8 @@ from ._checks import Floats, one_of, vector
 from .estimation.inference import tail_of
 from .estimation.sensitivity import Sensitivity
 from .fits import Fit
-from .prediction.effects import require_effects
 from .likelihood.results import OrderStudy
+from .prediction.effects import require_effects
 
 __all__ = ["order_study", "random_effects", "residuals", "sensitivity", "survival", "trajectory"]
 

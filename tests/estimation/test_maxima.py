@@ -98,6 +98,17 @@ def test_larger_models_and_other_options_reach_that_hill_too(effects, options):
         assert fit(f"y ~ x + {effects}", data, "gaussian", **options).loglik < upper - 1
 
 
+def test_a_crossed_grouping_does_not_hide_that_hill():
+    rescued, formula = 0, "y ~ x + (1 | g) + (1 | rater)"
+    for seed in range(24):
+        data = slopes_that_differ(seed).assign(rater=lambda own: np.arange(len(own)) % 7)
+        found = fit(formula, data, "gaussian")
+        assert found.loglik > fit("y ~ x + (1 | g)", data, "gaussian").loglik - 1e-3
+        with first_search_only():
+            rescued += fit(formula, data, "gaussian").loglik < found.loglik - 0.01
+    assert rescued >= 2
+
+
 def test_a_dask_frame_reaches_it():
     found = fit("y ~ x + (1 | g)", dd.from_pandas(TWO_HILLS, 3), "gaussian")
     assert found.loglik == pytest.approx(fit("y ~ x + (1 | g)", TWO_HILLS, "gaussian").loglik)

@@ -36,7 +36,7 @@ class ShortSteps:
         return self.last_exact
 
     def _follow(self, start: Evaluation, vector: Floats) -> Evaluation | None:
-        information = _information(start)
+        information = information_of(start)
         step = np.linalg.lstsq(self.basis, vector - start.vector, rcond=0)[0]
         curvatures, axes = np.linalg.eigh(information)
         length = step @ information @ step / self.scale
@@ -45,7 +45,7 @@ class ShortSteps:
         before = self.rough(start.vector, start)
         if before is None or (after := self.rough(vector, before)) is None:
             return None
-        change, root = _information(after) - _information(before), axes / np.sqrt(curvatures)
+        change, root = information_of(after) - information_of(before), axes / np.sqrt(curvatures)
         # The error of the value grows as the change times the squared length.
         if np.linalg.norm(root.T @ change @ root, 2) * max(length / _SHORT_STEP, 1) > self.slight:
             return None
@@ -60,7 +60,7 @@ class ShortSteps:
         )
 
 
-def _information(point: Evaluation) -> Floats:
+def information_of(point: Evaluation) -> Floats:
     assert point.information is not None
     return point.information
 

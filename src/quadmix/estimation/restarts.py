@@ -40,7 +40,7 @@ def highest_maximum(
         searches.best is not screened and searches.best.found.termination is Termination.CONVERGED
     ):
         screened = searches.best
-        if problem.space.spec.effects and not problem.space.spec.is_crossed:
+        if problem.space.spec.effects:
             screen = VarianceScreen(problem, screened, held)
             screened = searches.best = replace(screened, precision=screen.precision)
             plausible = [searches.try_variances(each, screened) for each in screen.restarts()]

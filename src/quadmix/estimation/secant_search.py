@@ -1,7 +1,7 @@
 """This module runs a search on an objective whose information is only an average one."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import math
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,48 +10,41 @@ import numpy as np
 from .._checks import Floats
 from ..likelihood.backends.accuracy import Accuracy
 from ..likelihood.objective import Evaluation
-from .refinement import REFINEMENTS, with_resolved_curvatures
+from .refinement import REFINEMENTS, information_of, with_resolved_curvatures
 from .search import Search
 from .secants import Secants, for_differences, observed_information, score_noise, with_less_noise
 from .trust_region import OptimizeResult, Termination
 
 # These decrements end the steps by expectation propagation, and those on few samples.
 _ROUGH_DECREMENT, _SAMPLED_DECREMENT = 0.1, 0.04
-_MOST_LAST_STEPS, _LONGEST_SHIFT = 40, 0.05
+_MOST_LAST_STEPS = 40
+# Where the average information changes by less than this share, the observed one changes alike. A
+# gradient follows from an earlier one if that share times the standard errors moved is below this.
+_SLIGHT_CHANGE, _SLIGHT_BEND = 0.12, 0.012
 
 
-class _Move(NamedTuple):
-    """A _Move has a step from a start, with its relative length and its standard errors."""
+class _Known(NamedTuple):
+    """This is a point with its average information, and without its warm start, which is large."""
 
-    start: Evaluation
-    step: Floats
-    length: float
-    errors: float
+    point: Evaluation
+    average: Floats
 
-    @property
-    def is_linear(self) -> bool:
-        """Whether a gradient that is taken as linear moves the maximum by under 0.005 errors."""
-        return self.length * self.errors < 3e-3
-
-    @property
-    def keeps_information(self) -> bool:
-        return self.length < 0.005 or self.errors < 0.02
-
-
-@dataclass(eq=False)
-class _KnownPoints:
-    """These are the points so far with a sampled gradient, and those with the observed information.
-
-    They lack their warm starts, which may be large.
-    """
-
-    for_information: Accuracy
-    sampled: list[Evaluation]
-    observed: list[Evaluation]
+    @classmethod
+    def of(cls, point: Evaluation, average: Floats | None) -> "_Known":
+        assert average is not None
+        return cls(replace(point, warm_start=None), average)
 
 
 class SecantSearch(Search):
-    """A SecantSearch steps by secant updates, and finds the observed information only at the end."""
+    """A SecantSearch steps by secant updates, and finds the observed information only at the end.
+
+    With samples, it keeps the points that have a `sampled` gradient, and those at which it has
+    `observed` the information, at the accuracy `for_information`.
+    """
+
+    sampled: list[_Known]
+    observed: list[_Known]
+    for_information: Accuracy
 
     def _by_stages(self, vector: Floats, *, near: bool) -> OptimizeResult:
         settings, secants = self.settings, Secants(self.basis)
@@ -78,10 +71,10 @@ class SecantSearch(Search):
         found = self._optimise(rough, vector, 40, _ROUGH_DECREMENT * scale)
         if found.was_interrupted:
             return found
-        accuracy, close = plan.target, _SAMPLED_DECREMENT * scale
+        accuracy, close, self.sampled = plan.target, _SAMPLED_DECREMENT * scale, []
         for attempt in range(2 * REFINEMENTS):
             moved = self._after(found, found.quadratic.step_within(0.2, np.inf))
-            evaluate = secants.over(self._with_information(accuracy))
+            evaluate = secants.over(partial(self._sample, accuracy))
             vector = found.point.vector if moved is None else moved
             # The first evaluation may only show how many samples are needed.
             found = self._optimise(evaluate, vector, 12 if attempt else 0, close)
@@ -98,10 +91,10 @@ class SecantSearch(Search):
         if (accuracy := found.point.accuracy).is_rough:  # No sampled evaluation was finite.
             return found
         foreseen = with_less_noise(accuracy, score_noise(found, scale), allowed) or accuracy
-        known = _KnownPoints(for_differences(foreseen), [replace(found.point, warm_start=None)], [])
+        self.for_information, self.observed = for_differences(foreseen), []
         vector, steps = self._next_vector(found), _MOST_LAST_STEPS * (foreseen is accuracy)
         for attempt in range(2 + REFINEMENTS):
-            found = self._optimise(partial(self._extrapolate, known, accuracy), vector, steps)
+            found = self._optimise(partial(self._extrapolate, accuracy), vector, steps)
             # The noise of the gradient can stall a search that is as close as it needs to be.
             if not found.was_interrupted and found.quadratic.decrement < 4 * allowed**2 * scale:
                 found = replace(found, termination=Termination.CONVERGED)
@@ -111,73 +104,97 @@ class SecantSearch(Search):
             if found.was_interrupted or (steps and finer is None):
                 break
             accuracy, vector, steps = finer or accuracy, found.point.vector, _MOST_LAST_STEPS
-            if (accuracy.samples or 0) > 24 * (known.for_information.samples or 0):
-                known.for_information, known.observed = for_differences(accuracy), []
+            if (accuracy.samples or 0) > 32 * (self.for_information.samples or 0):
+                self.for_information, self.observed = for_differences(accuracy), []
         return with_resolved_curvatures(found, self.coordinates, scale)
 
     def _observe(
         self, accuracy: Accuracy, vector: Floats, previous: Evaluation | None
     ) -> Evaluation | None:
         point = self._evaluate(vector, previous, accuracy, information=True)
-        if point is None or _is_refused(point, previous):
-            return point
+        return (
+            point
+            if point is None or _is_refused(point, previous)
+            else self._with_differences_of(point)
+        )
+
+    def _with_differences_of(self, point: Evaluation) -> Evaluation | None:
         information, passes = observed_information(self.objective, point, self.basis)
         self.counters.passes += passes
         return replace(point, information=information) if np.isfinite(information).all() else None
 
-    def _moves(
-        self, starts: list[Evaluation], vector: Floats, information: Floats | None
-    ) -> Iterator[_Move]:
-        """Yield the last points first, each with its step, its length and its standard errors.
-
-        Curvatures change over distances like the effects' own sizes, so the length is relative.
-        """
-        assert information is not None
-        end = self.objective.scaled_coefficients(vector)
-        sizes = np.linalg.norm(end, axis=0) + 1e-100
-        sizes[0] = max(np.linalg.norm(end[:, 1:]), 1)
-        for start in reversed(starts):
-            step = np.linalg.lstsq(self.basis, vector - start.vector, rcond=0)[0]
-            errors = np.sqrt(abs(step @ information @ step) / self.settings.scale)
-            changes = np.linalg.norm(end - self.objective.scaled_coefficients(start.vector), axis=0)
-            # On the way to a separation, a tiny share of a standard error is still a long way.
-            if changes[0] < _LONGEST_SHIFT * sizes[0]:
-                yield _Move(start, step, min((changes / sizes).max(), 1), float(errors))
+    def _sample(
+        self, accuracy: Accuracy, vector: Floats, previous: Evaluation | None
+    ) -> Evaluation | None:
+        if point := self._evaluate(vector, previous, accuracy, information=True):
+            self.sampled.append(_Known.of(point, point.information))
+        return point
 
     def _extrapolate(
-        self, known: _KnownPoints, accuracy: Accuracy, vector: Floats, previous: Evaluation | None
+        self, accuracy: Accuracy, vector: Floats, previous: Evaluation | None
     ) -> Evaluation | None:
-        """Over a short step the information holds, and the gradient follows from an earlier one."""
+        """Over a short step, the gradient and the information follow from earlier ones.
+
+        The average information is cheap, and shows how far the objective is from a quadratic.
+        """
         assert previous is not None
-        alike = [each for each in known.sampled if each.accuracy == accuracy]
-        moves = self._moves(alike, vector, previous.information)
-        near = next((own for own in moves if own.is_linear), None)
-        point, start = None, previous
-        if near is None:
-            if (point := self._evaluate(vector, previous, accuracy, information=False)) is None:
-                return None
-            if _is_refused(point, previous):
-                return replace(point, information=previous.information)
-            known.sampled.append(replace(start := point, warm_start=None))
-        moves = self._moves(known.observed, vector, previous.information)
-        if unmoved := next((own for own in moves if own.keeps_information), None):
-            information = unmoved.start.information
+        assert previous.information is not None
+        earlier = next((k for k in self.sampled[::-1] if k.point.accuracy == accuracy), None)
+        step = np.linalg.lstsq(
+            self.basis, vector - (earlier or self.sampled[-1]).point.vector, rcond=0
+        )[0]
+        errors = math.sqrt(abs(step @ previous.information @ step) / self.settings.scale)
+        is_far = earlier is None or errors > 0.3
+        if is_far:
+            point = self._sample(accuracy, vector, previous)
+        elif self.observed:
+            point = self._evaluate(vector, previous, self.settings.plan.rough, information=True)
         else:
-            if (fresh := self._observe(known.for_information, vector, start)) is None:
-                return None
-            known.observed.append(replace(start := fresh, warm_start=None))
-            information = fresh.information
-        if near is None:
+            point = self._evaluate(vector, previous, self.for_information, information=True)
+        if point is None or _is_refused(point, previous):
+            return point and replace(point, information=previous.information)
+        if (information := self._observed_at(point)) is None:
+            return None
+        if is_far or earlier is None:
+            return replace(point, information=information)
+        change = information_of(point) - earlier.average
+        if errors * _share(change, information) > _SLIGHT_BEND:
+            point = self._sample(accuracy, vector, point)
             return point and replace(point, information=information)
-        origin, step, change = near.start, near.step, information @ near.step
+        start = earlier.point
         return replace(
-            origin,
+            start,
             vector=vector,
-            value=origin.value + float(step @ (origin.gradient - change / 2)),
-            gradient=origin.gradient - change,
+            value=start.value
+            + float(step @ (start.gradient - (information / 2 - change / 3) @ step)),
+            gradient=start.gradient - (information - change / 2) @ step,
             information=information,
-            warm_start=start.warm_start,
+            warm_start=point.warm_start,
         )
+
+    def _observed_at(self, point: Evaluation) -> Floats | None:
+        """Return the observed information at a point that has the average one."""
+        for known in self.observed[::-1]:
+            change, information = information_of(point) - known.average, information_of(known.point)
+            if _share(change, information) < _SLIGHT_CHANGE:
+                return information + change
+        if point.accuracy != self.for_information:
+            if not (
+                own := self._evaluate(point.vector, point, self.for_information, information=True)
+            ):
+                return None
+            point = own
+        if not (observed := self._with_differences_of(point)):
+            return None
+        self.observed.append(_Known.of(observed, point.information))
+        return observed.information
+
+
+def _share(change: Floats, information: Floats) -> float:
+    """Return the largest change of a curvature, relative to its own size."""
+    curvatures, axes = np.linalg.eigh(information)
+    root = axes / np.sqrt(abs(curvatures) + 1e-100)
+    return float(abs(np.linalg.eigvalsh(root.T @ change @ root)).max(initial=0))
 
 
 def _is_refused(trial: Evaluation, best: Evaluation | None) -> bool:

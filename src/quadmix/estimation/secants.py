@@ -81,9 +81,8 @@ def with_less_noise(accuracy: Accuracy, noise: float, allowed: float) -> Accurac
 
 def for_differences(accuracy: Accuracy) -> Accuracy:
     """The same draws serve on both sides of a difference, and so far fewer are needed."""
-    if accuracy.samples is None:
-        return accuracy
-    return replace(accuracy, samples=_SAMPLE_STEP * math.ceil(accuracy.samples / 4 / _SAMPLE_STEP))
+    samples = _SAMPLE_STEP * math.ceil((accuracy.samples or 0) / 8 / _SAMPLE_STEP)
+    return replace(accuracy, samples=samples, pools=True)
 
 
 def observed_information(objective: Objective, at: Evaluation, basis: Floats) -> tuple[Floats, int]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._checks import Floats
+from ..likelihood.backends.base import WorkingModel
 from ..likelihood.prepared import PreparedModel
 
 _LEAST_PRECISION = 1e-6
@@ -69,19 +70,23 @@ def cluster_sums(
     part: PreparedModel, backend: Any, start: Any, request: Any, components: PrincipalComponents
 ) -> list[ClusterSums]:
     """Return the sums for each of the paths, for one partition and its warm `start`."""
-    backend, count = backend or part.backend, len(components.variances)
-    found = backend.working_model(request, components.columns[:count], start)
-    fixed = components.columns[count:]
-    # Each component and cluster has its products with the components, columns and response.
-    sums = np.empty((count, len(components.columns) + 1, found.by_cluster.shape[2]))
-    np.matmul(components.columns, found.by_cluster[:, :-1], out=sums[:, :-1])
-    sums[:, -1] = found.by_cluster[:, -1]
-    totals = np.zeros((len(fixed) + 1,) * 2)
-    totals[:-1, :-1] = fixed @ found.products @ fixed.T
-    totals[-1, :-1] = totals[:-1, -1] = fixed @ found.scores
-    values = components.from_modes @ found.modes.T
-    *coarser, finest = part.spec.effects_by_grouping
-    level = _GroupingSums(sums, totals, part.finest_weights, components)
+    backend, columns = backend or part.backend, components.columns[: len(components.variances)]
+    if part.crossing is not None:
+        profiles, weights = [], part.finest_weights[part.groupings[0].first_members]
+        models = backend.working_models(request, columns, start)
+        for found, effects, offsets in zip(
+            models, part.spec.effects_by_grouping, part.crossing.offsets, strict=True
+        ):
+            level = _GroupingSums.of(found, weights.repeat(np.diff(offsets)), components)
+            level.add_to_response(effects, components.from_modes @ found.modes.T)
+            profiles += level.profiles(effects)
+        return profiles
+    found = backend.working_model(request, columns, start)
+    values, (*coarser, finest) = (
+        components.from_modes @ found.modes.T,
+        part.spec.effects_by_grouping,
+    )
+    level = _GroupingSums.of(found, part.finest_weights, components)
     # While one grouping is profiled the coarser ones stay at their modes, which keeps its clusters
     # apart, and the finer ones are integrated out.
     level.add_to_response(finest, values)
@@ -105,6 +110,21 @@ class _GroupingSums:
     totals: Floats
     weights: Floats
     components: PrincipalComponents
+
+    @classmethod
+    def of(
+        cls, found: WorkingModel, weights: Floats, components: PrincipalComponents
+    ) -> "_GroupingSums":
+        count = len(components.variances)
+        fixed = components.columns[count:]
+        # Each component and cluster has its products with the components, columns and response.
+        sums = np.empty((count, len(components.columns) + 1, found.by_cluster.shape[2]))
+        np.matmul(components.columns, found.by_cluster[:, :-1], out=sums[:, :-1])
+        sums[:, -1] = found.by_cluster[:, -1]
+        totals = np.zeros((len(fixed) + 1,) * 2)
+        totals[:-1, :-1] = fixed @ found.products @ fixed.T
+        totals[-1, :-1] = totals[:-1, -1] = fixed @ found.scores
+        return cls(sums, totals, weights, components)
 
     def add_to_response(self, chosen: Sequence[int], values: Floats) -> None:
         """The working response is the residual plus the cluster's effects at their mode."""

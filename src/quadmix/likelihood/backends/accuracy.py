@@ -232,7 +232,10 @@ def _plan_crossed(order: int | None, tol: float | None, sizes: IntegralSizes) ->
             "order='auto' for the accurate answer, or order=1 for the Laplace approximation"
         )
     allowed = tol or SAMPLE_TOLERANCE
-    target = _importance_accuracy(allowed, sizes.weight, _FIRST_IMPORTANCE_SAMPLES)
+    # With few rows, more samples cost less than the pass that would show the need for them.
+    work = sizes.rows + 4 * sizes.clusters[-1]
+    samples = _FIRST_IMPORTANCE_SAMPLES * (8 if work < 800 else 4 if work < 3000 else 1)
+    target = _importance_accuracy(allowed, sizes.weight, samples)
     plan = ImportancePlan(
         tol=allowed,
         weight=sizes.weight,

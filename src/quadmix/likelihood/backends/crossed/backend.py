@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,18 @@ from ...._checks import Floats, aligned
 from ....quadrature.integrals import Integrals, Status
 from ....quadrature.mixing import MixingComponent
 from ..accuracy import Accuracy
-from ..base import NO_COEFFICIENTS, BackendRequest, CoefficientDerivatives, LocalBackend
+from ..base import (
+    NO_COEFFICIENTS,
+    BackendRequest,
+    CoefficientDerivatives,
+    LocalBackend,
+    WorkingModel,
+)
 from ..passes import EngineData
 from .derivatives import NormalDerivatives
 from .layout import CrossedLayout
 from .normal import NormalLaw
-from .sampling import ImportanceSampler, Proposal, WeightedSums, plan_proposal
+from .sampling import ImportanceSampler, KeptDraws, Proposal, WeightedSums, plan_proposal
 from .scores import sampled_scores, unit_for
 from .sites import (
     CrossedModel,
@@ -25,6 +31,7 @@ from .sites import (
     expand_at_mode,
     propagate,
 )
+from .working import working_models
 
 _SLIGHT_MOVE = 0.1  # A proposal serves until the slopes on the effects change by this share.
 
@@ -34,7 +41,7 @@ class CrossedStart:
     """A CrossedStart holds what an evaluation at `coefficients` leaves for the next one.
 
     `sites` gave its `law`, and `next_sites` fit a little better. The `proposal` was planned at
-    the coefficients in `planned`.
+    the coefficients in `planned`, and its `draws` serve again in differences.
     """
 
     coefficients: Floats
@@ -45,10 +52,11 @@ class CrossedStart:
     with_extras: Floats | None = None
     proposal: Proposal | None = None
     planned: Floats | None = None
+    draws: KeptDraws = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The law is large, and is made again where it is needed."""
-        return type(self), tuple((vars(self) | {"law": None}).values())
+        """The law and the draws are large, and are made again where they are needed."""
+        return type(self), tuple((vars(self) | {"law": None, "draws": {}}).values())
 
 
 class CrossedBackend(LocalBackend):
@@ -136,6 +144,12 @@ class CrossedBackend(LocalBackend):
         sites = (start.next_sites if has_moved else start.sites).aligned()
         return propagate(model, sites, roughly=accuracy.is_rough)
 
+    @np.errstate(all="ignore")
+    def working_models(
+        self, request: BackendRequest, columns: Floats, warm_start: Any
+    ) -> list[WorkingModel]:
+        return working_models(self.approximate(request, warm_start), columns)
+
     def _errors(self, at: NormalApproximation) -> Floats:
         """Return how far the values may be from those of this approximation, not of the integral."""
         if at.is_matched:
@@ -160,8 +174,10 @@ class CrossedBackend(LocalBackend):
             start = self._with_proposal(request, normal, start)
         assert start.proposal is not None
         assert start.with_extras is not None
-        unit = unit_for(accuracy.samples or 0)
-        sampler = ImportanceSampler(at, start.proposal, start.log_integrals, unit)
+        kept = start.draws if accuracy.pools else None
+        sampler = ImportanceSampler(
+            at, start.proposal, start.log_integrals, unit_for(accuracy), kept
+        )
         if not len(request.wanted):
             tolerance = accuracy.sample_tol
             sums = (

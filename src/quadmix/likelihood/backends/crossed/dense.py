@@ -67,6 +67,9 @@ class DenseBlocks:
         found, width = np.empty(columns.shape), columns.shape[1]
         for (_, own, _, size), stack in zip(self._runs, self._stacks(root), strict=True):
             right, out = (each[own].reshape(len(stack), size, width) for each in (columns, found))
+            if size <= _TILE:
+                np.matmul(stack.mT if transposed else stack, right, out=out)
+                continue
             product = _transposed_rows if transposed else _product_rows
             _over_tiles(
                 partial(product, stack, right, out), size, workers, last_first=not transposed

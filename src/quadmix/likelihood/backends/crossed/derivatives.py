@@ -105,22 +105,31 @@ class NormalDerivatives:
         by_cluster, by_coordinate = at.law.project(with_eta)
         for whitened in by_cluster.reshape(len(found), -1), at.law.root_times(by_coordinate).T:
             found -= whitened @ whitened.T
-        is_spread = of_variance | (predictors > 0)
-        found[np.outer(of_variance, is_spread) | np.outer(is_spread, of_variance)] /= 2
+        # The variances' part is halved once the fixed effects have taken theirs, so that the whole
+        # stays positive definite far from the maximum.
+        fixed = self.slots == 0
+        leading = found[fixed][:, fixed] * (1 + 1e-12 * np.eye(fixed.sum()))
+        taken = found[:, fixed] @ np.linalg.solve(
+            leading + 1e-200 * np.eye(len(leading)), found[fixed]
+        )
+        found -= (
+            (of_variance[:, None] | of_variance) * np.outer(~fixed, ~fixed) * (found - taken) / 2
+        )
         return found - self._root_curvature(of_variance)
 
     def _root_curvature(self, of_variance: Any) -> Floats:
         """Return the second derivatives that arise since a covariance is its root squared."""
         layout, count = self.layout, self.layout.block.effect_columns
         slopes = layout.design[:count] @ self._weighted(self.adjoints[1 : 1 + self.effects]).T
-        found, roots = np.zeros((len(self.wanted),) * 2), self.at.model.coefficients[:count, 1:]
-        for axes in layout.axes:
-            inverse, product = (
-                np.linalg.pinv(roots[:, axes], 1e-10),
-                roots[:, axes].T @ slopes[:, axes],
-            )
-            by_column = inverse.T @ (product + product.T) @ inverse / 2
-            for axis in axes:
-                own = np.flatnonzero(of_variance & (self.slots == 1 + axis))
-                found[own[:, None], own] = by_column[self.columns[own]][:, self.columns[own]]
+        roots, groupings = self.at.model.coefficients[:count, 1:], layout.effect_groupings
+        together = groupings[:, None] == groupings
+        gram, product = roots.T @ roots * together, roots.T @ slopes * together
+        inverse = np.linalg.solve(gram + np.diag(1e-13 * gram.diagonal() + 1e-100), roots.T)
+        # Only coefficients on the same axis of u meet in a second derivative.
+        own = np.flatnonzero(of_variance)
+        axes, found = self.slots[own] - 1, np.zeros((len(self.wanted),) * 2)
+        moves = inverse[:, self.columns[own]] * together[:, axes]
+        found[own[:, None], own] = (
+            moves.T @ (product + product.T) @ moves * (axes[:, None] == axes) / 2
+        )
         return found

@@ -54,6 +54,7 @@ class CrossedLayout:
         *others, self.q = levels.effect_counts
         self.axes = [range(*own) for own in pairwise(accumulate(levels.effect_counts, initial=0))]
         self.others, self.rows, self.clusters = sum(others), len(levels.codes), data.clusters
+        self.effect_groupings = np.arange(len(self.axes)).repeat(levels.effect_counts)
         self.cluster_offsets = levels.offsets[-1]
         self.components = len(self.cluster_offsets) - 1
         sizes = [np.diff(own) * count for own, count in zip(levels.offsets, others, strict=False)]

@@ -19,6 +19,7 @@ from ...._limits import MAX_PASS_WORK
 from ...._threads import in_parts
 from ..base import NO_COEFFICIENTS
 from .conditional import ConditionalPass
+from .layout import CrossedLayout
 from .marginals import AxisMaps, learn_maps
 from .rules import choose_rules, is_random, node_counts
 from .sites import NormalApproximation
@@ -50,10 +51,23 @@ class Proposal(NamedTuple):
     levels: Floats
 
 
-class DrawBatch(NamedTuple):
-    """A DrawBatch has draws on the axes z and as coordinates v, with log prior over proposal."""
+class AxisDraws(NamedTuple):
+    """AxisDraws are points z on the axes of the normal law, with their log density by component.
+
+    `seed` scrambles any Sobol points of the clusters.
+    """
 
     z: Floats
+    log_densities: Floats
+    seed: int
+
+
+KeptDraws = dict[tuple[int, int], AxisDraws]  # A key has the first draw and their number.
+
+
+class DrawBatch(NamedTuple):
+    """A DrawBatch has draws of the coordinates, and the logs of their prior over their proposal."""
+
     v: Floats
     log_ratios: Floats
     seed: int
@@ -85,13 +99,18 @@ class ImportanceSampler:
     """An ImportanceSampler draws the coordinates in antithetic pairs, from fixed seeds."""
 
     def __init__(
-        self, at: NormalApproximation, proposal: Proposal, centres: Floats, unit: int = 2
+        self,
+        at: NormalApproximation,
+        proposal: Proposal,
+        centres: Floats,
+        unit: int = 2,
+        kept: KeptDraws | None = None,
     ) -> None:
         """`centres` are approximate log integrals, which keep the weights within range.
 
         Each `unit` of draws is a Latin hypercube, and is independent of the others.
         """
-        self.at, self.layout, self.proposal = at, at.model.layout, proposal
+        self.at, self.layout, self.proposal, self.kept = at, at.model.layout, proposal, kept
         self.references, self.workers = centres + proposal.levels, at.model.workers
         self.unit = max(unit, DRAW_STEP) if is_random(self.layout.q) else unit
 
@@ -99,9 +118,12 @@ class ImportanceSampler:
         return ConditionalPass(self.at, batch.v, self.proposal.choices, workers, seed=batch.seed)
 
     def draw(self, first: int, count: int) -> DrawBatch:
-        rng = np.random.default_rng([self.layout.seed, _MAIN, first])
-        normal = _antithetic(rng, self.layout.size, count, self.unit)
-        return _placed(self.at, normal, self.proposal.maps, int(rng.integers(2**62)))
+        if not (self.kept and (found := self.kept.get((first, count)))):
+            rng = np.random.default_rng([self.layout.seed, _MAIN, first])
+            found = _draw_axes(self.layout, rng, count, self.proposal.maps, self.unit)
+            if self.kept is not None and (first + count) * self.layout.size < _MOST_BATCH_ENTRIES:
+                self.kept[first, count] = found
+        return _placed(self.at, found)
 
     def batches(self, first: int, end: int, width: int) -> list[tuple[int, int]]:
         """Return the first draw and the count of each. `width` is the results' size for one draw."""
@@ -199,12 +221,23 @@ def _antithetic(rng: np.random.Generator, size: int, count: int, unit: int = 2) 
     return normal
 
 
-def _placed(at: NormalApproximation, normal: Floats, maps: AxisMaps | None, seed: int) -> DrawBatch:
-    z, logs = (normal, 0.0) if maps is None else maps.apply(normal)
-    v = at.law.root_times(z, transposed=True)
+def _draw_axes(
+    layout: CrossedLayout,
+    rng: np.random.Generator,
+    count: int,
+    maps: AxisMaps | None,
+    unit: int = 2,
+) -> AxisDraws:
+    normal = _antithetic(rng, layout.size, count, unit)
+    z, log_slopes = (normal, 0.0) if maps is None else maps.apply(normal)
+    return AxisDraws(z, -layout.dense.sums(log_slopes + normal**2 / 2), int(rng.integers(2**62)))
+
+
+def _placed(at: NormalApproximation, draws: AxisDraws) -> DrawBatch:
+    v = at.law.root_times(draws.z, transposed=True)
     v += at.means.coordinates[:, None]
-    ratios = at.model.layout.dense.sums(logs + (normal - v) * (normal + v) / 2)
-    return DrawBatch(z, v, ratios + at.law.coordinate_log_roots[:, None], seed)
+    log_proposals = draws.log_densities - at.law.coordinate_log_roots[:, None]
+    return DrawBatch(v, at.model.layout.dense.sums(v**2) / -2 - log_proposals, draws.seed)
 
 
 def plan_proposal(
@@ -216,8 +249,8 @@ def plan_proposal(
 ) -> Proposal:
     """Choose the rules, from any `least` ones up, and the maps, unless there are `earlier` ones."""
     layout, workers = at.model.layout, at.model.workers
-    normal = _antithetic(np.random.default_rng([layout.seed, _RULES]), layout.size, _RULE_DRAWS)
-    v = _placed(at, normal, None, 0).v
+    rng = np.random.default_rng([layout.seed, _RULES])
+    v = _placed(at, _draw_axes(layout, rng, _RULE_DRAWS, None)).v
     # A score's error is the larger, the narrower the posterior is beside the prior.
     narrowest = at.law.scales.diagonal(axis1=1, axis2=2).min(axis=1)
     rules = choose_rules(
@@ -245,7 +278,7 @@ def _run_pilot(
     layout, maps, levels = at.model.layout, None, np.zeros(at.model.layout.components)
     rng = np.random.default_rng([layout.seed, _PILOT])
     for count, enough in _PILOT_ROUNDS:
-        batch = _placed(at, _antithetic(rng, layout.size, count), maps, 0)
+        batch = _placed(at, draws := _draw_axes(layout, rng, count, maps))
         run = ConditionalPass(at, batch.v, choices, at.model.workers)
         values, gradient, _ = run.derivatives(NO_COEFFICIENTS)
         logs = values + batch.log_ratios - at.log_integrals()[:, None]
@@ -254,8 +287,8 @@ def _run_pilot(
         # The weights are tempered, so that the regression never rests on a few draws.
         tempered = logs / logs.std(axis=1).clip(min=1)[:, None]
         weights = softmax(tempered, axis=1).repeat(np.diff(layout.dense.offsets), axis=0)
-        slopes, levels = at.law.root_times(gradient) + batch.z, np.median(logs, axis=1)
-        maps = learn_maps(batch.z, slopes, weights)
+        slopes, levels = at.law.root_times(gradient) + draws.z, np.median(logs, axis=1)
+        maps = learn_maps(draws.z, slopes, weights)
         if variance < enough or 4 * count * layout.size > _MOST_PILOT_ENTRIES:
             break
     return maps, levels

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._checks import Floats
-from ..accuracy import STRATIFIED_SAMPLES
+from ..accuracy import STRATIFIED_SAMPLES, Accuracy
 from .derivatives import NormalDerivatives
 from .sampling import DrawBatch, ImportanceSampler, WeightedSums
 
@@ -23,9 +23,10 @@ class SampledScores(NamedTuple):
     deviations: Floats
 
 
-def unit_for(draws: int) -> int:
-    """Scores are nearly sums over the axes, so strata help them, if enough units are left."""
-    return next((unit for unit in (64, 32, 16) if draws >= _LEAST_UNITS * unit), 2)
+def unit_for(accuracy: Accuracy) -> int:
+    """Scores are nearly sums over the axes, so strata help. It takes many units to show the noise."""
+    draws, least = accuracy.samples or 0, 1 if accuracy.pools else _LEAST_UNITS
+    return next((unit for unit in (64, 32, 16) if draws >= least * unit), 2)
 
 
 def sampled_scores(
