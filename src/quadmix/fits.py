@@ -179,7 +179,7 @@ class Fit(Immutable):
 
     @property
     def df(self) -> dict[str, float]:
-        """Their degrees of freedom: Satterthwaite's for Gaussian fixed effects, or else infinite."""
+        """Their degrees of freedom: Satterthwaite's for Gaussian fixed effects, else infinite."""
         return dict.fromkeys(self.names, np.inf) | (self._with_df.df or {})
 
     @property
@@ -301,9 +301,9 @@ class Fit(Immutable):
             All the parameters by default.
         level : float
         method : {"wald", "profile"}
-            Wald intervals use `df`. They are symmetric in the log of an SD or dispersion and in atanh of a
-            correlation; with no standard error they are the whole range. Profile intervals refit
-            the model, and are the better ones for SDs and correlations.
+            Wald intervals use `df`. They are symmetric in the log of an SD or dispersion and in
+            atanh of a correlation; with no standard error they are the whole range. Profile
+            intervals refit the model, and are the better ones for SDs and correlations.
 
         Warns
         -----

@@ -188,7 +188,7 @@ def test_a_grouping_with_one_level_is_refused():
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_two_groupings_with_the_same_levels_are_refused(family):
-    with pytest.raises(ValueError, match=r"copy\] and sd.*item\] belong to groupings with the same"):
+    with pytest.raises(ValueError, match=r"copy\] and sd.*item\] belong to groupings with the"):
         fit(CROSSED.format(family) + " + (1 | copy)", DATA.assign(copy=-DATA.item), family)
 
 

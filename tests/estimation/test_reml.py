@@ -95,7 +95,9 @@ def test_a_balanced_trial_has_the_t_test_of_its_cluster_means(tmp_path):
         assert (row["z"], row["df"], row["p"]) == pytest.approx(
             (test.statistic, 8, test.pvalue), rel=1e-3
         )
-        assert own.confint("arm")["arm"] == pytest.approx(tuple(test.confidence_interval()), abs=1e-3)
+        assert own.confint("arm")["arm"] == pytest.approx(
+            tuple(test.confidence_interval()), abs=1e-3
+        )
         assert "Restricted log-likelihood" in str(own.summary())
         assert own.summary().header == ("", "estimate", "se", "df", "t", "p", "lower", "upper")
 

@@ -87,7 +87,7 @@ def _require_same_restriction(small: FitResult, large: FitResult, pairs: Pairs) 
         raise ValueError("one fit is by REML and the other is not; fit both in the same way")
     if not have_same_columns(small, large, pairs):
         raise ValueError(
-            "REML fits with different fixed effects are likelihoods of different residuals, so they "
+            "REML fits with different fixed effects are likelihoods of different residuals, and "
             "cannot be compared; fit both with reml=False, or use the t tests in the summary"
         )
 

@@ -52,7 +52,7 @@ class Diagnosis:
             failure = self._exact_fit() or self._separation(rest) or self._other_failure(rest)
         elif (noise := score_noise(self.maximum.found, scale)) > 1.5 * self.problem.plan.step_error:
             failure = (
-                f"even with the most samples allowed, the estimates have a sampling error of {noise:.2g} "
+                f"at the most samples allowed, the estimates have a sampling error of {noise:.2g} "
                 f"standard errors, which is too much for tol={self.problem.plan.tol:g}; accept a "
                 "larger tol, or use fewer effects"
             )

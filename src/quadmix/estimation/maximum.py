@@ -65,7 +65,7 @@ def _apart_from_variances(problem: FitProblem, basis: Floats, root: Floats) -> F
     The variances keep their own, which is that of the restricted likelihood.
     """
     (block,) = problem.space.blocks(MEAN)
-    is_variance = basis[block.entries.stop :].any(axis=0)
+    is_variance = np.count_nonzero(basis[block.entries.stop :], axis=0) > 0
     spanned = np.linalg.qr(root[is_variance].T)[0]
     return np.where(is_variance[:, None], root, root - root @ spanned @ spanned.T)
 

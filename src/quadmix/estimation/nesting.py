@@ -53,7 +53,7 @@ def have_same_columns(small: FitResult, large: FitResult, pairs: Pairs) -> bool:
     )
     if len(own.free) != len(other.free):
         return False
-    volumes = [np.log(abs(np.linalg.qr(k.free.T, mode="r").diagonal())).sum() for k in (own, other)]
+    volumes = [np.log(abs(np.diag(np.linalg.qr(k.free.T, mode="r")))).sum() for k in (own, other)]
     return abs(volumes[0] - volumes[1]) < 1e-6 and any(
         next(_lacking_columns(name, own, other, matching), None) is None
         for matching in matchings(*pairs[0])

@@ -36,7 +36,7 @@ class FitOptions:
         self.reml = flag("reml", self.reml)
         if self.reml and self.weighting == "sampling":
             raise ValueError(
-                "reml=True needs a true likelihood, which sampling weights do not give; leave it out"
+                "reml=True needs a likelihood, which sampling weights do not give; leave it out"
             )
         self.fixed_order = check_options(self.order, True, None).order  # "auto" gives None.
         self.tol = None if self.tol is None else real_number("tol", self.tol, 1e-9, 10.0)

@@ -38,7 +38,7 @@ class FitResult:
         The degrees of freedom of the parameters that have a finite number, or None if they have
         not been worked out.
     rows, clusters, sample_size
-        The numbers of rows in each outcome, of clusters in each grouping, and of weighted rows. With
+        The numbers of rows in each outcome, of levels in each grouping, and of weighted rows. With
         crossed groupings, the number of independent clusters comes before theirs.
     """
 

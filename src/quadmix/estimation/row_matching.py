@@ -154,7 +154,7 @@ class Matching:
 
 
 def matchings(first: GroupedRows, second: GroupedRows) -> Iterator[Matching]:
-    """Yield a matching in each cluster's own order if that may be the same, then one in any order."""
+    """Yield a matching in each cluster's own order if that may agree, then one in any order."""
     unordered, in_order = {}, {}
     for name in first.rows:
         clusters = first.cluster_keys(name, second), second.cluster_keys(name, first)

@@ -167,6 +167,7 @@ class SecantSearch(Search):
             vector=vector,
             value=start.value
             + float(step @ (start.gradient - (information / 2 - change / 3) @ step)),
+            error=start.error + self.settings.scale * errors**2 / 10,
             gradient=start.gradient - (information - change / 2) @ step,
             information=information,
             warm_start=point.warm_start,

@@ -59,7 +59,7 @@ class Secants:
 
 
 def score_noise(found: OptimizeResult, scale: float) -> float:
-    """Return the largest SD that sampling gives an estimate, in standard errors; 0 if it has none."""
+    """Return the largest SD that sampling gives an estimate, in standard errors, or 0."""
     if found.point.noise is None:
         return 0.0
     root = found.quadratic.covariance_root
@@ -69,12 +69,14 @@ def score_noise(found: OptimizeResult, scale: float) -> float:
 
 
 def with_less_noise(accuracy: Accuracy, noise: float, allowed: float) -> Accuracy | None:
-    """Return an accuracy with enough samples, or None if it has them or can have no more."""
+    """Return an accuracy with enough samples, or None if it has them or no number would do."""
     if not noise > allowed or accuracy.samples is None or accuracy.samples >= _MOST_SCORE_SAMPLES:
         return None
     samples = 1.4 * accuracy.samples * (noise / allowed) ** 2
     if accuracy.samples < STRATIFIED_SAMPLES < samples:  # Strata usually save three in four.
         samples = max(samples / 4, STRATIFIED_SAMPLES)
+    if not samples < 16 * _MOST_SCORE_SAMPLES:
+        return None
     samples = min(samples, _MOST_SCORE_SAMPLES)
     return replace(accuracy, samples=_SAMPLE_STEP * math.ceil(samples / _SAMPLE_STEP))
 

@@ -76,7 +76,7 @@ def outcome_start(
     if family.parameters:
         values["family"] = np.log(family.start_parameters(noise)) - shifts / rows
     others = [max(_split_variance(*own[:-2])[1], 0.02 * within) for own in of_others]
-    shares = tuple(np.sqrt([*others, variance] / variance).tolist()) if others else ()
+    shares = tuple(np.sqrt(np.append(others, variance) / variance).tolist()) if others else ()
     return OutcomeStart(values, np.sqrt(variance), share, unit, shares)
 
 
@@ -155,7 +155,8 @@ def _residual_sums(
 
 
 def _moment_sums(residuals: Floats, means: Floats, sizes: Integers) -> tuple[float, ...]:
-    return len(residuals), len(sizes), residuals @ residuals, means @ means, np.sum(1 / sizes)
+    sums = residuals @ residuals, means @ means, np.sum(1 / sizes)
+    return len(residuals), len(sizes), *map(float, sums)
 
 
 def _beyond_slopes(block: RowBlock, residuals: Floats) -> tuple[int, float]:

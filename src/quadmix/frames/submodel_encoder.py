@@ -79,7 +79,7 @@ class SubmodelEncoder:
         return [*self.design.kinds, *(root.columns() if history else horizon)]
 
     def ids(self, table: Table) -> tuple[CodedIds, ...]:
-        """Return the ids in each grouping. If nested, they need only differ within a coarser one."""
+        """Return the ids in each grouping. Nested ones need only differ within a coarser one."""
         if self.is_crossed:
             return tuple([read_groups(names, table) for names in self.groupings])
         pairs = zip(self.groupings, ((), *self.groupings), strict=False)

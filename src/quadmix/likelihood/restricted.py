@@ -56,7 +56,9 @@ class FixedEffectInformation:
             basis=self.basis,
             warm_start=point.warm_start,
         )
-        return moved.gradient - point.gradient[count:] + self.information[count:, :count] @ step
+        change: Floats = moved.gradient - point.gradient[count:]
+        change += self.information[count:, :count] @ step
+        return change
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +66,8 @@ class RestrictedLikelihood(MarginalLikelihood):
     """This objective is the log-likelihood, less half the log determinant of I / (2 pi).
 
     Its maximum over the fixed effects is the restricted log-likelihood. `fixed_effects` has a
-    triangular basis for those that are not held, in the leading entries of the vector. Its information lacks
-    the determinant's part, and so is only good for steps.
+    triangular basis for those that are not held, in the leading entries of the vector. Its
+    information lacks the determinant's part, and so is only good for steps.
     """
 
     fixed_effects: Floats = field(kw_only=True)

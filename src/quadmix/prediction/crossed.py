@@ -69,7 +69,8 @@ class CrossedBatch(ClusterBatch):
     def _levels(self) -> Integers:
         """The levels of the new rows, as the history numbers them."""
         assert self.past is not None
-        return self.past.levels[self.new[0].data.positions]
+        levels: Integers = self.past.levels[self.new[0].data.positions]
+        return levels
 
     def _posterior(self, known: KnownParameters) -> CrossedPosterior:
         assert self.past is not None

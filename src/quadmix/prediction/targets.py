@@ -13,10 +13,10 @@ from .._limits import MAX_STORED_ENTRIES
 from ..data.clusters import offsets_of, sorting_order
 from ..data.rows import OutcomeData
 from ..families import LINKS
+from ..likelihood.backends import prior_backend
 from ..likelihood.backends.accuracy import Accuracy
 from ..likelihood.backends.base import BackendRequest
-from ..likelihood.backends.passes import EngineData, Queries
-from ..likelihood.backends.reduced import ReducedBackend
+from ..likelihood.backends.passes import Queries
 from ..quadrature.integrals import check_integrals
 from .batches import ACCURACY, ClusterBatch, NamedRows
 from .linear import KnownParameters, LinearRows, unit_coefficients
@@ -105,7 +105,7 @@ class PredictionTarget:
         if not alone:
             return batch.expect(known, accuracy, queries)
         request = BackendRequest(accuracy, unit_coefficients([queries.block]), batch.workers)
-        integrals, expectations = ReducedBackend(EngineData([], None, queries)).expect(request)
+        integrals, expectations = prior_backend(queries).expect(request)
         first = batch.groupings[0]
         check_integrals(
             integrals, accuracy, "cluster", lambda: first.to_finest(first.labels)[self.clusters]

@@ -1,7 +1,7 @@
 # These classes do the algebra of crossed rows, and find their sites.
 #
-# Each method works on the clusters from `first` to `end`, without the GIL. engine_baseline.pyi gives
-# the shapes.
+# Each method works on the clusters from `first` to `end`, without the GIL. engine_baseline.pyi
+# gives the shapes.
 
 
 cdef class CrossedRows:

@@ -1,4 +1,4 @@
-# These functions form eta for a cluster's rows at draws of the coordinates, with a draw in each lane.
+# These functions form eta for a cluster's rows at draws of the coordinates, one draw in each lane.
 #
 # The cluster's rule is centred on its mean given the draw, and has the same scale for all draws. So
 # eta is a part for the draw plus a part for the node, and a kernel's tile has a line for each node.

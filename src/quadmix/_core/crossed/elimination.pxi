@@ -1,7 +1,7 @@
 # These functions do the sparse algebra of a normal law whose precision is I + W' diag(w) W.
 #
-# The levels of the largest grouping are the clusters, and each has q effects u. The effects v of all
-# other levels are the coordinates. Given v the clusters are independent, so they are eliminated:
+# The levels of the largest grouping are the clusters, and each has q effects u. The effects v of
+# all other levels are the coordinates. Given v the clusters are independent, and are eliminated:
 # u = R (t - G'v + x), where x is standard normal. That leaves v with a dense precision.
 
 # This says which coordinates each row has. A link joins a cluster to one of those of its rows.

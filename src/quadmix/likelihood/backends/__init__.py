@@ -45,3 +45,8 @@ def crossed_backend(
     """Return the backend for rows that are sorted by their `levels` of the last grouping."""
     own = CrossedLevels(levels, crossing.offsets, tuple(map(len, spec.effects_by_grouping)))
     return CrossedBackend(CrossedLayout(EngineData([block], weights, None), own))
+
+
+def prior_backend(queries: Queries) -> ReducedBackend:
+    """Return the backend that averages the queries over the effects' own law, given no rows."""
+    return ReducedBackend(EngineData([], None, queries))

@@ -1,4 +1,4 @@
-"""This module defines the backend for a model without random effects, whose rows are independent."""
+"""This module defines the backend for models without random effects, whose rows are independent."""
 
 from dataclasses import replace
 from typing import Any

@@ -81,9 +81,8 @@ class CrossedBackend(LocalBackend):
     def with_designs(self, designs: Sequence[Floats | None]) -> "CrossedBackend":
         (design,), block = designs, self.layout.block
         block = block if design is None else block._replace(design=aligned(design))
-        return type(self)(
-            CrossedLayout(EngineData([block], self.weights, None), self.layout.levels)
-        )
+        data = EngineData([block], self.weights, None)
+        return type(self)(CrossedLayout(data, self.layout.levels))
 
     def integrate(
         self, request: BackendRequest, law: MixingComponent, posterior: bool
@@ -94,9 +93,8 @@ class CrossedBackend(LocalBackend):
         coefficients[:, 0] = request.coefficients[:, 0]
         for axes in self.layout.axes:
             own = 1 + np.flatnonzero(law.cholesky[axes].any(axis=0))
-            coefficients[:, 1 + axes.start : 1 + axes.start + len(own)] = request.coefficients[
-                :, own
-            ]
+            first = 1 + axes.start
+            coefficients[:, first : first + len(own)] = request.coefficients[:, own]
         whole = request._replace(coefficients=coefficients, wanted=NO_COEFFICIENTS)
         return self.derivatives(whole, None).integrals
 
@@ -112,10 +110,10 @@ class CrossedBackend(LocalBackend):
         if at.is_matched and not accuracy.is_rough:
             found = self._sampled(request, normal, warm_start)
         else:
-            values = at.log_integrals()
-            integrals = Integrals.exact(values, self._errors(at), accuracy)
-            if at.is_matched:
-                integrals.errors = self._errors(at)
+            values, errors = at.log_integrals(), self._errors(at)
+            integrals = Integrals.exact(values, errors, accuracy)
+            if at.is_matched:  # Sites that fit badly can give any value, so it is marked down.
+                integrals.values, integrals.errors = values - errors, errors
             start = CrossedStart(request.coefficients, at.sites, at.next_sites, at.law, values)
             if warm_start is not None:
                 start = replace(start, proposal=warm_start.proposal, planned=warm_start.planned)
@@ -127,10 +125,10 @@ class CrossedBackend(LocalBackend):
     def approximate(
         self, request: BackendRequest, start: CrossedStart | None
     ) -> NormalApproximation:
-        accuracy, known = request.accuracy, start and start.law
+        accuracy, known = request.accuracy, start.law if start else None
         model = CrossedModel(self.layout, request.coefficients, request.workers, known)
         if self.is_exact or accuracy.order == 1:
-            return expand_at_mode(model, start and start.next_sites.aligned())
+            return expand_at_mode(model, start.next_sites.aligned() if start else None)
         if start is None:
             return propagate(model, None, roughly=accuracy.is_rough)
         if accuracy.common_points and start.with_extras is not None:
@@ -151,12 +149,11 @@ class CrossedBackend(LocalBackend):
         return working_models(self.approximate(request, warm_start), columns)
 
     def _errors(self, at: NormalApproximation) -> Floats:
-        """Return how far the values may be from those of this approximation, not of the integral."""
+        """Return how far the values may be from those that this approximation settles at."""
         if at.is_matched:
             return self.layout.row_sums(at.misfits + 1e-6)
-        sizes = abs(at.site_slopes * at.eta) + at.law.precisions * np.square(at.law.slopes).sum(
-            axis=0
-        )
+        variances = np.square(at.law.slopes).sum(axis=0)
+        sizes = abs(at.site_slopes * at.eta) + at.law.precisions * variances
         return self.layout.row_sums(np.finfo(float).eps * (sizes + abs(at.rows.values)))
 
     def rule_tolerance(self, accuracy: Accuracy) -> float:
@@ -167,7 +164,7 @@ class CrossedBackend(LocalBackend):
     def _sampled(
         self, request: BackendRequest, normal: NormalDerivatives, start: CrossedStart | None
     ) -> CoefficientDerivatives:
-        at, accuracy, coefficients = normal.at, request.accuracy, request.coefficients
+        at, accuracy = normal.at, request.accuracy
         if start and start.proposal and start.with_extras is not None and accuracy.common_points:
             start = replace(start, law=None)
         else:
@@ -192,9 +189,7 @@ class CrossedBackend(LocalBackend):
             sampler, normal, with_extras, accuracy.samples or 0
         )
         weights = np.ones(len(scores)) if self.weights is None else self.weights
-        noise = (
-            (deviations * weights[:, None, None]).swapaxes(0, 1).reshape(len(request.wanted), -1)
-        )
+        noise = np.concatenate(deviations * weights[:, None, None], axis=1)
         return CoefficientDerivatives(
             self.integrals(sampler, sums, accuracy),
             weights @ scores,
@@ -213,8 +208,8 @@ class CrossedBackend(LocalBackend):
             change = np.linalg.norm((coefficients - start.planned)[:, 1:], axis=0)
             if change.max() < _SLIGHT_MOVE * np.linalg.norm(coefficients[:, 1:], axis=0).max():
                 proposal, planned = start.proposal, start.planned
-        is_final = request.accuracy.sample_tol is not None and proposal and proposal.error > 1e-3
-        if proposal is None or proposal.tolerance > tolerance or is_final:
+        # What the rules lose is measured again wherever the value itself is wanted.
+        if proposal is None or proposal.tolerance > tolerance or request.accuracy.sample_tol:
             proposal = plan_proposal(at, tolerance, self.weights, proposal)
         approximation = at.sites, at.next_sites, at.law, at.log_integrals(), normal.with_extras
         return CrossedStart(coefficients, *approximation, proposal, planned)
@@ -226,7 +221,10 @@ class CrossedBackend(LocalBackend):
         values, variances = sampler.log_integrals(sums)
         found = Integrals(values, 3 * np.sqrt(variances) + 1e-100, np.zeros(len(values), "i1"))
         found.sampled = True
-        found.errors *= 1 + sampler.proposal.error / self.total_error(found)
+        of_rules = sampler.proposal.error
+        if not accuracy.sample_tol:  # The rules' losses were measured at another point.
+            of_rules += 0.3 * self.total(np.full(len(values), accuracy.tol))
+        found.errors *= 1 + of_rules / self.total_error(found)
         is_within = self.total_error(found) <= (accuracy.sample_tol or np.inf)
         found.statuses[:] = Status.CONVERGED if is_within else Status.NODE_LIMIT
         return found

@@ -6,6 +6,7 @@ without the GIL, so any number of threads gives the same bits.
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -35,7 +36,7 @@ class DenseBlocks:
         edges = np.flatnonzero(np.diff(sizes, prepend=-1, append=-1)).tolist()
         self._runs = [
             (slice(k, end), slice(*offsets[[k, end]]), slice(*starts[[k, end]]), int(sizes[k]))
-            for k, end in zip(edges, edges[1:], strict=False)
+            for k, end in pairwise(edges)
             if sizes[k]
         ]
 

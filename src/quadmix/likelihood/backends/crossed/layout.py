@@ -1,4 +1,4 @@
-"""This module numbers the coordinates of crossed rows, and cuts the rows into chunks for threads."""
+"""This module numbers the coordinates of crossed rows, and cuts them into chunks for threads."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -136,13 +136,14 @@ class CrossedLayout:
     def level_sums(self, axis: int, by_row: Floats) -> Floats:
         """Return for each row the sum over the rows that share its level of an effect."""
         codes = self.coordinates[axis] if axis < self.others else self.row_clusters
-        return np.bincount(codes, by_row).take(codes)
+        return np.asarray(np.bincount(codes, by_row).take(codes), np.float64)
 
     def row_sums(self, by_row: Floats) -> Floats:
         """Sum an array over the rows of each component."""
         if self.components == 1:
-            return by_row[: self.rows].sum(keepdims=True)
-        return np.bincount(self.row_owners, by_row[: self.rows], self.components)
+            return np.atleast_1d(by_row[: self.rows].sum())
+        sums = np.bincount(self.row_owners, by_row[: self.rows], self.components)
+        return np.asarray(sums, np.float64)
 
     def cluster_sums(self, by_cluster: Floats) -> Floats:
         return np.add.reduceat(by_cluster, self.cluster_offsets[:-1])
@@ -168,6 +169,6 @@ def _require_within_limits(sizes: Any, q: int) -> None:
     if (size := np.linalg.norm(sizes)) > MAX_LINKED_EFFECTS:
         raise ValueError(
             f"the groupings besides the largest have {size:,.0f} linked effects, counting each "
-            f"effect of each level, and the limit is {MAX_LINKED_EFFECTS:,}; drop a grouping or its "
-            "slopes, merge its rare levels, or fit a sample of the levels"
+            f"effect of each level, and the limit is {MAX_LINKED_EFFECTS:,}; drop a grouping or "
+            "its slopes, merge its rare levels, or fit a sample of the levels"
         )

@@ -24,7 +24,7 @@ _AXES_AT_ONCE = 512
 
 
 class AxisMaps(NamedTuple):
-    """AxisMaps take standard normal draws to those of the proposal. Each axis has a row of knots."""
+    """AxisMaps take standard normal draws to those of the proposal. An axis has a row of knots."""
 
     knots: Floats
 

@@ -25,7 +25,7 @@ class EffectMeans(NamedTuple):
 
 
 class RowCovariances(NamedTuple):
-    """These are the covariances within each cluster, of a row's effects with its eta, and of eta."""
+    """These are the covariances within a cluster, of a row's effects with its eta, and of eta."""
 
     clusters: Floats
     with_eta: Floats

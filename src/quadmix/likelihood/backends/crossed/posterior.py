@@ -146,7 +146,7 @@ class CrossedPosterior:
             return run.values(), [found[:, None]]
 
         (found,) = _averages(sampler, statistic, [layout.owners[levels[order, -1]]], len(order))
-        return found[np.argsort(order), 0]
+        return np.take(found[:, 0], np.argsort(order))
 
     def draw(self, levels: Integers, draws: int, rng: np.random.Generator) -> Floats:
         """Return an array (draws, rows, effects) for rows of these levels, with 0 for UNSEEN."""
@@ -170,7 +170,7 @@ class CrossedPosterior:
         return found
 
     def _draw_coordinates(self, count: int, total: int, rng: np.random.Generator) -> Floats:
-        """Unless the law is normal, resample a pool that is a few times the `total` of the draws."""
+        """Unless the law is normal, resample a pool that is a few times the `total` of draws."""
         at, layout = self.at, self.layout
         if self.backend.is_exact:
             noise = at.law.root_times(rng.standard_normal((layout.size, count)), transposed=True)
@@ -200,7 +200,7 @@ class CrossedPosterior:
     def _draw_clusters(
         self, v: Floats, choices: NDArray[np.int8], rng: np.random.Generator
     ) -> Floats:
-        """Return an array (clusters, q, draws). Unless normal, each is picked among random nodes."""
+        """Return an array (clusters, q, draws). Unless normal, each is one of some random nodes."""
         at, workers = self.at, self.request.workers
         shape = self.layout.clusters, self.layout.q, v.shape[1]
         rules, seed = [_NODES_TO_PICK_FROM], int(rng.integers(2**62))

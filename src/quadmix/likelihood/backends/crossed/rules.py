@@ -73,7 +73,8 @@ def choose_rules(
     `integrate` takes the choices, with -1 for none, and gives an array (clusters, draws).
     """
     if is_random(effects):
-        return RuleChoice(least, *np.zeros((2, len(least), 2)), np.zeros(len(least)))
+        nothing = np.zeros((len(least), 2))
+        return RuleChoice(least, nothing, nothing, np.zeros(len(least)))
     choices, last = least.copy(), len(_ORDERS[effects]) - 3
     own, following, best = (integrate(choices + np.int8(k)) for k in range(3))
     while True:

@@ -126,7 +126,7 @@ class ImportanceSampler:
         return _placed(self.at, found)
 
     def batches(self, first: int, end: int, width: int) -> list[tuple[int, int]]:
-        """Return the first draw and the count of each. `width` is the results' size for one draw."""
+        """Return the first draw and the count of each. `width` is the size of a draw's results."""
         layout = self.layout
         most = min(
             max(_BATCH_WORK // layout.rows, 64), _MOST_BATCH_ENTRIES // (width + layout.size)
@@ -162,12 +162,9 @@ class ImportanceSampler:
             units = np.arange(start, start + count) // self.unit
             members = (units[:, None] % groups == np.arange(groups)).astype(np.float64)
             by_unit = weights.reshape(len(weights), -1, self.unit) @ np.ones(self.unit)
+            weighted = (k * weights[rows, None] for k, rows in zip(arrays, owners, strict=True))
             totals = tuple(
-                (own * weights[rows, None])
-                .reshape(-1, count)
-                .dot(members)
-                .reshape(*own.shape[:2], -1)
-                for own, rows in zip(arrays, owners, strict=True)
+                (own.reshape(-1, count) @ members).reshape(*own.shape[:2], -1) for own in weighted
             )
             return WeightedSums(count, weights @ members, np.square(by_unit).sum(axis=1), totals)
 
@@ -193,7 +190,7 @@ class ImportanceSampler:
         return min(int(MAX_PASS_WORK / (nodes + layout.dense.entries / 4)), MOST_DRAWS)
 
     def sums_within(self, tolerance: float, weights: Floats | None) -> WeightedSums:
-        """Draw until three standard errors of the total are within the tolerance, if they can be."""
+        """Draw until three standard errors of the total are within the tolerance, if possible."""
         sums = self.sums(0, _LEAST_DRAWS * (1 + is_random(self.layout.q)))
         allowed = max(tolerance - self.proposal.error, tolerance / 2) / 3
         while True:

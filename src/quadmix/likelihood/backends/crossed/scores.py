@@ -24,7 +24,7 @@ class SampledScores(NamedTuple):
 
 
 def unit_for(accuracy: Accuracy) -> int:
-    """Scores are nearly sums over the axes, so strata help. It takes many units to show the noise."""
+    """Scores are nearly sums over the axes, so strata help. Only many units show the noise."""
     draws, least = accuracy.samples or 0, 1 if accuracy.pools else _LEAST_UNITS
     return next((unit for unit in (64, 32, 16) if draws >= least * unit), 2)
 
@@ -48,9 +48,11 @@ def sampled_scores(
     totals = sums.weights.sum(axis=1)[:, None, None]
     shares, parts = sums.weights[:, None] / totals, sums.statistics[0] / totals
     means = parts.sum(axis=2)
-    deviations = (parts - shares * means[:, :, None]) * np.sqrt(groups / max(groups - 1, 1))
+    deviations = parts - shares * means[:, :, None]
     # A ratio of sums has a bias, which would add up over many components.
     means += (deviations * shares).sum(axis=2)
+    # The jackknife still shows the noise when one group has nearly all the weight.
+    deviations *= np.sqrt(1 - 1 / groups) / np.maximum(1 - shares, 1e-12)
     return SampledScores(sums, means - normal.scores(_control_means(normal)), deviations)
 
 

@@ -1,6 +1,6 @@
 """This module approximates the posterior of the effects by a normal law.
 
-Each row's log density is replaced by a quadratic in its eta, called its site. Laplace's method takes
+A row's log density is replaced by a quadratic in its eta, called its site. Laplace's method takes
 the sites from the mode. Expectation propagation chooses them to match each eta's mean and variance.
 """
 
@@ -19,7 +19,7 @@ from .normal import EffectMeans, NormalLaw
 
 _MOST_SWEEPS, _MOST_NEWTON_STEPS, _MOST_ROW_STEPS = 60, 200, 40
 _PATIENCE, _ROUGH_STEP = 3, 0.1
-# The sites fit once their total misfit is below either of the first two, or has fallen by the third.
+# Sites fit once their total misfit is below either of the first two, or has fallen by the third.
 _LEAST_MISFIT, _ROW_MISFIT, _ROUGH_FALL = 1e-2, 1e-6, 0.02
 
 
@@ -36,8 +36,8 @@ class Sites(NamedTuple):
     def towards(self, other: "Sites", share: float) -> "Sites":
         if share == 1:
             return other
-        moves = (own + share * (new - own) for own, new in zip(self[:2], other[:2], strict=True))
-        return Sites(*moves, concave=self.concave)
+        precisions = self.precisions + share * (other.precisions - self.precisions)
+        return Sites(precisions, self.linear + share * (other.linear - self.linear), self.concave)
 
     def shrunk(self, share: float, eta: Floats) -> "Sites":
         """Return them with this share of each negative precision, and the same slopes at `eta`."""
@@ -152,7 +152,7 @@ class NormalApproximation:
     def of(
         cls, model: CrossedModel, sites: Sites, eta: Any, *, matched: bool
     ) -> "NormalApproximation":
-        """If negative precisions leave no proper law, they shrink, with the same slopes at `eta`."""
+        """If negative precisions leave no proper law, they shrink, with their slopes kept."""
         for share in (0.5, 0.5, 0.0, None):
             try:
                 law = model.law(sites.precisions)
@@ -195,7 +195,7 @@ class NormalApproximation:
     @cached_property
     def misfits(self) -> Floats:
         """Each row's squared miss of its mean and variance, in units of its own spread."""
-        shifts, misfits = self.rows.changes[:2]
+        shifts, misfits = map(np.asarray, self.rows.changes[:2])
         if not self.sites.concave:
             return misfits
         of_means = shifts**2 / (self.law.covariances.variances + 1e-300)
@@ -266,7 +266,7 @@ def expand_at_mode(
     best = max(best, trial, key=_log_posterior)
     for _ in range(_MOST_NEWTON_STEPS):
         trial = NormalApproximation.of(model, best.next_sites, best.eta, matched=False)
-        before, length = length, abs(trial.law.precisions) @ (trial.eta - best.eta) ** 2
+        before, length = length, float(abs(trial.law.precisions) @ (trial.eta - best.eta) ** 2)
         if not length > last_step or before / 4 < length < 1e-10:  # Rounding may set in first.
             return trial
         for _ in range(60):
