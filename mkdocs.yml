@@ -10,6 +10,7 @@ nav:
       - fitting.md
       - formulas.md
       - nested.md
+      - crossed.md
       - joint-models.md
       - prediction.md
       - distributed.md

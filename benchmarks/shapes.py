@@ -30,6 +30,7 @@ class Shape(NamedTuple):
     rows: int
     sizes: tuple[int, ...]
     effects: tuple[int, ...]
+    crossed: bool = False
 
     def simulate(self, seed):
         """Return a formula and its data. Clusters are unbalanced, and effects correlated."""
@@ -42,6 +43,8 @@ class Shape(NamedTuple):
         sd = 1.1 if self.family in ("gaussian", "bernoulli", "ordinal") else 0.66
         for level, (size, effects) in enumerate(zip(self.sizes, self.effects, strict=True)):
             ids = inner // (size // self.sizes[0])
+            if self.crossed:
+                ids = rng.integers(self.rows // size, size=self.rows)
             own, shared = (rng.normal(size=(ids.max() + 1, k)) for k in (effects, 1))
             b = (0.8**0.5 * own + 0.2**0.5 * shared) * np.r_[1, [0.5] * (effects - 1)]
             eta += sd * 0.8**level * (x[:, :effects] * b[ids]).sum(axis=1)

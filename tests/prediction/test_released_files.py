@@ -11,6 +11,7 @@ import quadmix as qm
 EXPECTED = {
     path.parent.name: json.loads(path.read_text()) for path in sorted(KEPT.glob("*/expected.json"))
 }
+SAMPLED = {"crossed", "three_levels"}  # Their posteriors come from draws, which may change.
 
 
 def arguments(tables, expected, request):
@@ -28,11 +29,11 @@ def test_a_kept_file_as_it_is_and_saved_again(folder, name, tmp_path):
     fit.save(path)
     rewrite_as_javascript_would(path)
     for each in (fit, again := qm.load(path)):
-        assert_answers(each, EXPECTED[folder], EXPECTED[folder]["fits"][name])
+        assert_answers(each, EXPECTED[folder], EXPECTED[folder]["fits"][name], name in SAMPLED)
     assert str(again.summary()) == str(fit.summary())
 
 
-def assert_answers(fit, tables, expected):
+def assert_answers(fit, tables, expected, is_sampled):
     assert (fit.loglik, fit.converged) == (expected["loglik"], expected["converged"])
     assert list(fit.boundary) == expected["boundary"]
     assert fit.estimates == pytest.approx(expected["estimates"], rel=1e-9, nan_ok=True)
@@ -41,7 +42,8 @@ def assert_answers(fit, tables, expected):
         new, history, submodel = arguments(tables, expected, request)
         close = {"rtol": 1e-6, "atol": 1e-6}
         assert_allclose(fit.predict(new, submodel=submodel), request["population"], **close)
-        assert_allclose(fit.predict(new, history, submodel=submodel), request["given"], **close)
+        given = fit.predict(new, history, submodel=submodel)
+        assert_allclose(given, request["given"], **({"rtol": 0.03} if is_sampled else close))
         if fit.converged:
             found = fit.predict_interval(new, submodel=submodel).sd
             assert_allclose(found, request["sd"], rtol=1e-3, atol=1e-6)

@@ -108,6 +108,10 @@ SINGLE = {
     "aliased": ("real ~ x + I(2 * x) + (1 | id)", "gaussian", {}),
     "row_weights": ("real ~ x + (1 | id)", "gaussian", {"weighting": "row"}),
     "proportion": ("I(hits / 7) ~ x + (1 | id)", "binomial", {"weights": "seven"}),
+    "crossed": ("yes ~ x + (1 | id) + (1 | time)", "bernoulli", {}),
+    "crossed_reml": ("real ~ x + (x || id) + (1 | time)", "gaussian", {"reml": True}),
+    "three_levels": ("count ~ x + (1 | site/id/flag)", "poisson", {}),
+    "no_effects": ("count ~ x + arm", "negative_binomial", {}),
     "contrasts": (
         "real ~ ns(x, df=3) + C(arm, Sum) + ordered(site > 7) + (1 | id)",
         "gaussian",

@@ -154,10 +154,11 @@ class ImportanceSampler:
         @np.errstate(all="ignore")  # Far from the data these overflow; callers test the value.
         def batch_sums(start: int, count: int) -> WeightedSums:
             batch = self.draw(start, count)
+            arrays: Sequence[Floats] = ()
             if statistic is None:
-                values, arrays = self.conditional(batch, workers).values(), ()
+                values = self.conditional(batch, workers).values()
             else:
-                values, arrays = statistic(batch, workers)  # type: ignore[assignment]
+                values, arrays = statistic(batch, workers)
             weights = np.exp(values + batch.log_ratios - self.references[:, None])
             units = np.arange(start, start + count) // self.unit
             members = (units[:, None] % groups == np.arange(groups)).astype(np.float64)
