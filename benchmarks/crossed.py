@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import pandas as pd
-from shapes import Shape, converged, glmm_fitter
+from shapes import Shape, compared, converged, glmm_fitter
 
 import quadmix as qm
 
@@ -54,15 +54,7 @@ for (fit in c(by_lme4, by_glmmTMB)) cat(min(replicate(3, system.time(fit())[["el
 def beside_glmm(name, shape):
     ours, theirs = shape.fitter(1), glmm_fitter(shape, 1)
     fit, (own, peer) = converged(ours), timing.best_times(ours, theirs, least=2)
-    return (
-        f"`{name}`",
-        *shape.cells(),
-        timing.duration(peer),
-        f"{round(theirs().loglik - fit.loglik, 1) + 0:g}",
-        timing.duration(own),
-        f"{fit.loglik_error:.0e}",
-        f"{peer / own:.1f}x",
-    )
+    return f"`{name}`", *shape.cells(), *compared(fit, own, theirs(), peer)
 
 
 def beside_r(path, formula, family):

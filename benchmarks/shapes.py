@@ -97,6 +97,13 @@ def glmm_fitter(shape, seed):
     return partial(glmm.fit, data, formula, family, anova_test="Wald", **options)
 
 
+def compared(fit, seconds, peer_fit, peer_seconds):
+    """Return the cells for glmm's time and error, for ours, and for the ratio of the times."""
+    peer = timing.duration(peer_seconds), f"{round(peer_fit.loglik - fit.loglik, 1) + 0:g}"
+    own = timing.duration(seconds), f"{fit.loglik_error:.0e}"
+    return *peer, *own, f"{peer_seconds / seconds:.1f}x"
+
+
 def beside_glmm(name, shape, seed):
     ours, theirs = shape.fitter(seed), glmm_fitter(shape, seed)
     fit, larger = converged(ours), shape._replace(rows=10 * shape.rows)
@@ -107,11 +114,7 @@ def beside_glmm(name, shape, seed):
     return (
         f"`{name}`",
         *shape.cells(),
-        timing.duration(peer),
-        f"{round(theirs().loglik - fit.loglik, 1) + 0:g}",
-        timing.duration(own),
-        f"{fit.loglik_error:.0e}",
-        f"{peer / own:.1f}x",
+        *compared(fit, own, theirs(), peer),
         f"{tenfold / own:.1f}",
         f"{peer_tenfold[0] / tenfold:.1f}x" if peer_tenfold else "",
     )

@@ -463,9 +463,8 @@ class Fit(Immutable):
                 return target.integrated(known)
             return target.given(known, np.zeros((1, target.batch.count, len(self.effect_names))))[0]
 
-        return self._inputs.request(
-            new, self._history(history), submodel, kind, time, workers
-        ).apply(predicted)
+        request = self._inputs.request(new, self._history(history), submodel, kind, time, workers)
+        return request.apply(predicted)
 
     def fitted(self, *, submodel: str | None = None, kind: str | None = None) -> Floats:
         """Predict each training row given all of its cluster's rows, in the order given.
@@ -524,9 +523,8 @@ class Fit(Immutable):
         responses = one_of("of", of, ("estimate", "cluster", "response")) == "response"
         if responses and self._inputs.kind(self._inputs.asked_about(new, submodel), kind) != "mean":
             raise ValueError("of='response' needs kind='mean'; simulate draws any response")
-        request = self._inputs.request(
-            new, self._history(history), submodel, kind, time, workers, responses
-        )
+        past = self._history(history)
+        request = self._inputs.request(new, past, submodel, kind, time, workers, responses)
 
         def simulated(asked: PredictionTarget) -> Floats:
             drawn = ResponseDraws(asked.batch, asked.batch.new[0], source) if responses else asked
@@ -576,9 +574,8 @@ class Fit(Immutable):
     ) -> Loglik:
         """Return the log-likelihood of new clusters at the estimates. `data` is like a history."""
         accuracy, tables = check_options("auto", True, tol), self._inputs.by_outcome(data, "data")
-        return self._inputs.gather({}, tables, RequiredColumns(), workers).loglik(
-            self._known, accuracy
-        )
+        batch = self._inputs.gather({}, tables, RequiredColumns(), workers)
+        return batch.loglik(self._known, accuracy)
 
     def simulate(
         self,

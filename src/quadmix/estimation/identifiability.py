@@ -47,9 +47,8 @@ def _require_distinct_groupings(model: PartitionedModel, fixed: FixedParameters)
             continue
         for one, other in product(*(spec.effects_by_grouping[k] for k in pair)):
             indices = [space.sd_index(one), space.sd_index(other)]
-            if spec.effect_columns[one] == spec.effect_columns[
-                other
-            ] and fixed.held.keys().isdisjoint(indices):
+            is_same_column = spec.effect_columns[one] == spec.effect_columns[other]
+            if is_same_column and fixed.held.keys().isdisjoint(indices):
                 raise ValueError(
                     f"{' and '.join(space.names[k] for k in indices)} belong to groupings with the "
                     "same levels, so they cannot be told apart; remove one, or hold it with fixed="

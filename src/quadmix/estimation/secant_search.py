@@ -140,9 +140,8 @@ class SecantSearch(Search):
         assert previous is not None
         assert previous.information is not None
         earlier = next((k for k in self.sampled[::-1] if k.point.accuracy == accuracy), None)
-        step = np.linalg.lstsq(
-            self.basis, vector - (earlier or self.sampled[-1]).point.vector, rcond=0
-        )[0]
+        change = vector - (earlier or self.sampled[-1]).point.vector
+        step = np.linalg.lstsq(self.basis, change, rcond=0)[0]
         errors = math.sqrt(abs(step @ previous.information @ step) / self.settings.scale)
         is_far = earlier is None or errors > 0.3
         if is_far:

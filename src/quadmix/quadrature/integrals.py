@@ -48,9 +48,8 @@ class Integrals:
     @classmethod
     def exact(cls, values: Floats, roundings: Floats, options: QuadratureOptions) -> "Integrals":
         """Return values from a closed form, marked as a rule with these options would mark them."""
-        statuses = np.where(roundings > (options.tol or 0), Status.ROUNDING, _CONVERGED).astype(
-            "i1"
-        )
+        is_outside = roundings > (options.tol or 0)
+        statuses = np.where(is_outside, Status.ROUNDING, _CONVERGED).astype("i1")
         if options.order is not None:
             statuses[:], roundings = _FIXED_ORDER, np.full(len(values), np.nan)
         return cls(values, roundings, statuses, sampled=np.zeros(len(values), dtype=bool))

@@ -59,9 +59,8 @@ class NormalDerivatives:
     def with_extras(self) -> Floats:
         """The rows' information between eta and each extra."""
         rows = self.at.rows
-        return rows.information[
-            [pair_index(0, k) for k in range(1, len(rows.scores))], : self.layout.rows
-        ]
+        pairs = [pair_index(0, k) for k in range(1, len(rows.scores))]
+        return rows.information[pairs, : self.layout.rows]
 
     def _weighted(self, by_row: Floats) -> Floats:
         return by_row if self.weights is None else by_row * self.weights

@@ -199,10 +199,8 @@ class ImportanceSampler:
             growth = variances.sum() / allowed**2
             if not 1 < growth < self.most_draws / sums.draws:
                 return sums
-            more = (
-                math.ceil(sums.draws * min(1.1 * growth - 1, 7) / (4 * DRAW_STEP)) * 4 * DRAW_STEP
-            )
-            sums += self.sums(sums.draws, sums.draws + more)
+            more, step = sums.draws * min(1.1 * growth - 1, 7), 4 * DRAW_STEP
+            sums += self.sums(sums.draws, sums.draws + step * math.ceil(more / step))
 
 
 def _antithetic(rng: np.random.Generator, size: int, count: int, unit: int = 2) -> Floats:
