@@ -60,9 +60,9 @@ def design(seed):
 
 def errors(seed):
     arguments, largest = design(seed)
-    start = time.perf_counter()
+    start = time.process_time()
     fit = qm.fit(**arguments)
-    found = {"sd": largest, "seconds": time.perf_counter() - start, "converged": fit.converged}
+    found = {"sd": largest, "seconds": time.process_time() - start, "converged": fit.converged}
     if not fit.converged:
         return found
     data = arguments["data"]

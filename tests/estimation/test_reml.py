@@ -165,7 +165,7 @@ def test_compare_needs_the_same_fixed_effects():
     ("family", "options", "message"),
     [
         ("poisson", {}, "for one gaussian outcome, not for the poisson family"),
-        ("gaussian", {"weights": "subject", "weighting": "sampling"}, "true likelihood"),
+        ("gaussian", {"weights": "subject", "weighting": "sampling"}, "needs a likelihood"),
     ],
 )
 def test_reml_is_refused_where_it_has_no_meaning(family, options, message):

@@ -98,9 +98,8 @@ class SecantSearch(Search):
             # The noise of the gradient can stall a search that is as close as it needs to be.
             if not found.was_interrupted and found.quadratic.decrement < 4 * allowed**2 * scale:
                 found = replace(found, termination=Termination.CONVERGED)
-            finer = with_less_noise(
-                accuracy, score_noise(found, scale), allowed * (1.2 if attempt else 1)
-            )
+            noise = score_noise(found, scale)
+            finer = with_less_noise(accuracy, noise, allowed * (1.2 if attempt else 1))
             if found.was_interrupted or (steps and finer is None):
                 break
             accuracy, vector, steps = finer or accuracy, found.point.vector, _MOST_LAST_STEPS
@@ -112,11 +111,9 @@ class SecantSearch(Search):
         self, accuracy: Accuracy, vector: Floats, previous: Evaluation | None
     ) -> Evaluation | None:
         point = self._evaluate(vector, previous, accuracy, information=True)
-        return (
-            point
-            if point is None or _is_refused(point, previous)
-            else self._with_differences_of(point)
-        )
+        if point is None or _is_refused(point, previous):
+            return point
+        return self._with_differences_of(point)
 
     def _with_differences_of(self, point: Evaluation) -> Evaluation | None:
         information, passes = observed_information(self.objective, point, self.basis)
@@ -179,9 +176,8 @@ class SecantSearch(Search):
             if _share(change, information) < _SLIGHT_CHANGE:
                 return information + change
         if point.accuracy != self.for_information:
-            if not (
-                own := self._evaluate(point.vector, point, self.for_information, information=True)
-            ):
+            own = self._evaluate(point.vector, point, self.for_information, information=True)
+            if own is None:
                 return None
             point = own
         if not (observed := self._with_differences_of(point)):

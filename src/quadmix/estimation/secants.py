@@ -19,6 +19,8 @@ _LONGEST_SECANT = (
     0.4  # Over a longer move of the linear predictors, the curvature changes too much.
 )
 _MOST_SCORE_SAMPLES = 2**17
+# A need for more than this shows weights with a long tail, whose noise a sample understates.
+_MANY_SAMPLES = 512
 _SAMPLE_STEP = 16
 
 
@@ -77,14 +79,15 @@ def with_less_noise(accuracy: Accuracy, noise: float, allowed: float) -> Accurac
         samples = max(samples / 4, STRATIFIED_SAMPLES)
     if not samples < 16 * _MOST_SCORE_SAMPLES:
         return None
-    samples = min(samples, _MOST_SCORE_SAMPLES)
+    samples = min(max(samples, 2 * samples - _MANY_SAMPLES), _MOST_SCORE_SAMPLES)
     return replace(accuracy, samples=_SAMPLE_STEP * math.ceil(samples / _SAMPLE_STEP))
 
 
 def for_differences(accuracy: Accuracy) -> Accuracy:
-    """The same draws serve on both sides of a difference, and so far fewer are needed."""
-    samples = _SAMPLE_STEP * math.ceil((accuracy.samples or 0) / 8 / _SAMPLE_STEP)
-    return replace(accuracy, samples=samples, pools=True)
+    """The same draws serve on both sides of a difference, and so fewer are needed."""
+    for_scores = accuracy.samples or 0
+    samples = max(for_scores / 8, (for_scores - _MANY_SAMPLES) / 3)
+    return replace(accuracy, samples=_SAMPLE_STEP * math.ceil(samples / _SAMPLE_STEP), pools=True)
 
 
 def observed_information(objective: Objective, at: Evaluation, basis: Floats) -> tuple[Floats, int]:

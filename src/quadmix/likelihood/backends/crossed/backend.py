@@ -159,7 +159,7 @@ class CrossedBackend(LocalBackend):
     def rule_tolerance(self, accuracy: Accuracy) -> float:
         """Return the error allowed in a cluster. Its bias adds up, in the value and the scores."""
         clusters, total = self.layout.clusters, (accuracy.tol or 1e-2) * self.layout.components
-        return max(min(1e-2 * math.sqrt(min(total, 1e-2) / clusters), 20 * total / clusters), 1e-11)
+        return max(min(2e-3 * math.sqrt(min(total, 1e-2) / clusters), 20 * total / clusters), 1e-11)
 
     def _sampled(
         self, request: BackendRequest, normal: NormalDerivatives, start: CrossedStart | None
