@@ -34,6 +34,9 @@ from .sites import (
 from .working import working_models
 
 _SLIGHT_MOVE = 0.1  # A proposal serves until the slopes on the effects change by this share.
+# Maps that bend more than this suit only the law for which they were learnt. The sites of such
+# levels, whose responses are nearly all alike, also swing from sweep to sweep, so they are held.
+_SLIGHT_BEND = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +44,8 @@ class CrossedStart:
     """A CrossedStart holds what an evaluation at `coefficients` leaves for the next one.
 
     `sites` gave its `law`, and `next_sites` fit a little better. The `proposal` was planned at
-    the coefficients in `planned`, and its `draws` serve again in differences.
+    the coefficients in `planned`, any `held_sites` go with it, and its `draws` serve again in
+    differences.
     """
 
     coefficients: Floats
@@ -52,7 +56,19 @@ class CrossedStart:
     with_extras: Floats | None = None
     proposal: Proposal | None = None
     planned: Floats | None = None
+    held_sites: Sites | None = None
     draws: KeptDraws = field(default_factory=dict)
+
+    def with_plan_of(self, other: "CrossedStart") -> "CrossedStart":
+        return replace(
+            self, proposal=other.proposal, planned=other.planned, held_sites=other.held_sites
+        )
+
+    def has_proposal_for(self, coefficients: Floats) -> bool:
+        if self.planned is None:
+            return False
+        change = np.linalg.norm((coefficients - self.planned)[:, 1:], axis=0).max()
+        return bool(change < _SLIGHT_MOVE * np.linalg.norm(coefficients[:, 1:], axis=0).max())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The law and the draws are large, and are made again where they are needed."""
@@ -116,7 +132,7 @@ class CrossedBackend(LocalBackend):
                 integrals.values, integrals.errors = values - errors, errors
             start = CrossedStart(request.coefficients, at.sites, at.next_sites, at.law, values)
             if warm_start is not None:
-                start = replace(start, proposal=warm_start.proposal, planned=warm_start.planned)
+                start = start.with_plan_of(warm_start)
             gradient = normal.gradient() if len(request.wanted) else np.zeros(0)
             scores = normal.scores(normal.adjoints) if request.scores else None
             found = CoefficientDerivatives(integrals, gradient, None, scores, start)
@@ -138,6 +154,9 @@ class CrossedBackend(LocalBackend):
                 linear[: len(own)] -= own * model.predictor(slot, change)[: len(own)]
             sites = start.sites._replace(linear=linear).aligned()
             return NormalApproximation.of(model, sites, model.fixed, matched=True)
+        held = None if accuracy.is_rough else start.held_sites
+        if held is not None and start.has_proposal_for(request.coefficients):
+            return NormalApproximation.of(model, held.aligned(), model.fixed, matched=True)
         has_moved = not np.array_equal(start.coefficients, request.coefficients)
         sites = (start.next_sites if has_moved else start.sites).aligned()
         return propagate(model, sites, roughly=accuracy.is_rough)
@@ -203,16 +222,16 @@ class CrossedBackend(LocalBackend):
         self, request: BackendRequest, normal: NormalDerivatives, start: CrossedStart | None
     ) -> CrossedStart:
         at, coefficients = normal.at, request.coefficients
-        tolerance, proposal, planned = self.rule_tolerance(request.accuracy), None, coefficients
-        if start and start.planned is not None:
-            change = np.linalg.norm((coefficients - start.planned)[:, 1:], axis=0)
-            if change.max() < _SLIGHT_MOVE * np.linalg.norm(coefficients[:, 1:], axis=0).max():
-                proposal, planned = start.proposal, start.planned
+        approximation = at.sites, at.next_sites, at.law, at.log_integrals(), normal.with_extras
+        found = CrossedStart(coefficients, *approximation, planned=coefficients)
+        if start and start.has_proposal_for(coefficients):
+            found = found.with_plan_of(start)
+        tolerance, proposal = self.rule_tolerance(request.accuracy), found.proposal
         # What the rules lose is measured again wherever the value itself is wanted.
         if proposal is None or proposal.tolerance > tolerance or request.accuracy.sample_tol:
             proposal = plan_proposal(at, tolerance, self.weights, proposal)
-        approximation = at.sites, at.next_sites, at.law, at.log_integrals(), normal.with_extras
-        return CrossedStart(coefficients, *approximation, proposal, planned)
+        is_bent = proposal.maps is not None and proposal.maps.bend > _SLIGHT_BEND
+        return replace(found, proposal=proposal, held_sites=at.sites if is_bent else None)
 
     def integrals(
         self, sampler: ImportanceSampler, sums: WeightedSums, accuracy: Accuracy

@@ -28,6 +28,11 @@ class AxisMaps(NamedTuple):
 
     knots: Floats
 
+    @property
+    def bend(self) -> float:
+        """The farthest that any point within two SDs is moved."""
+        return float(abs(self.knots - _KNOTS)[:, abs(_KNOTS) <= 2].max())
+
     def apply(self, normal: Floats) -> tuple[Floats, Floats]:
         """Return the images of an array (axes, draws), and the logs of the maps' slopes there."""
         position = normal * (1 / _SPACING) + _REACH / _SPACING
