@@ -62,11 +62,11 @@ def gaussian_loglik(y, x, covariance, *, reml):
 class TwoItems:
     """The posterior of a fit with two items, on a grid of both and of each subject's effect."""
 
-    def __init__(self, fit, data, family, **options):
+    def __init__(self, fit, data, family, points=(61, 91), **options):
         found, self.family, self.options = fit.estimates, family, options
         self.fixed = found.get("Intercept", 0), found["x"]
         sds = found["sd[Intercept | item]"], found["sd[Intercept | subject]"]
-        nodes, own_nodes = np.linspace(-5, 5, 61), np.linspace(-6, 6, 91)
+        nodes, own_nodes = np.linspace(-5, 5, points[0]), np.linspace(-6, 6, points[1])
         self.items = sds[0] * np.stack(np.meshgrid(nodes, nodes), axis=-1).reshape(-1, 2)
         self.sds, self.subjects = sds, sds[1] * own_nodes
         prior, own_prior = (np.log(w / w.sum()) for w in map(stats.norm.pdf, (nodes, own_nodes)))

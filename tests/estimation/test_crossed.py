@@ -110,11 +110,16 @@ def test_many_effects_of_the_largest_grouping_agree_with_its_own_rule(slopes):
 def test_the_value_is_that_of_brute_force(family, sds, tol):
     data = ratings(3, subjects=20, items=2, rows=60, sds=sds)
     held = {"Intercept": 0.2, "x": 0.5, SUBJECT: sds[0], ITEM: sds[1]}
-    found = fit(CROSSED.format(family), data, family, fixed=held, tol=tol)
-    assert found.loglik_error <= (tol or 0.05)
-    assert found.loglik == pytest.approx(
-        TwoItems(found, data, family).loglik, abs=found.loglik_error
-    )
+    # Other labels give other draws, and the error is three standard errors over those.
+    labels = (np.random.default_rng(seed).permutation(20)[data.subject] for seed in range(40))
+    options = {"fixed": held, "tol": tol}
+    fits = [fit(CROSSED.format(family), data.assign(subject=k), family, **options) for k in labels]
+    exact = TwoItems(fits[0], data, family, points=(61, 181)).loglik
+    misses = np.array([own.loglik for own in fits]) - exact
+    errors = np.array([own.loglik_error for own in fits])
+    assert errors.max() <= (tol or 0.05)
+    assert (abs(misses) > errors).sum() <= 1
+    assert abs(misses.mean()) < errors.mean() / 4
 
 
 @pytest.mark.parametrize("reml", [False, True])
@@ -294,3 +299,13 @@ def test_the_summary_names_the_levels_and_the_method():
     assert "(importance sampling)" in text
     deep = fit("gaussian ~ x + (1 | school/room/pupil)", pupils(), "gaussian").summary()
     assert "36 of school:room, 108 of school:room:pupil, in 12 independent clusters" in str(deep)
+
+
+def test_levels_whose_responses_are_all_alike_keep_the_promise():
+    """Their posteriors have a steep edge and a long tail, which the proposal must follow."""
+    data = ratings(5, subjects=12, items=4, rows=1200, sds=(5, 0))
+    assert data.groupby("subject").bernoulli.nunique().min() == 1
+    data["item"] = np.arange(1200) // 20  # With more levels than the subjects, these are not drawn.
+    expected = fit("bernoulli ~ x + (1 | subject)", data, "bernoulli")
+    found = fit(CROSSED.format("bernoulli"), data, "bernoulli", fixed={ITEM: 0})
+    assert_within_promise(found, expected, {"sd[Intercept]": SUBJECT})

@@ -304,12 +304,24 @@ def test_five_effects(family):
     both("y ~ a + (0 + a + b + c + d + e || id)", frame, family=family)
 
 
-@pytest.mark.parametrize(
-    ("terms", "reml"), [("", False), (" + (1 | id)", True), (" + (1 | id/ward/arm)", True)]
-)
-def test_gaussian_fits_of_any_nesting_keep_their_degrees_of_freedom(data, terms, reml):
+@pytest.mark.parametrize(("terms", "reml"), [("", False), (" + (1 | id)", True)])
+def test_gaussian_fits_keep_their_degrees_of_freedom(data, terms, reml):
     found, expected = both(f"log(count + 1) ~ x{terms}", data, family="gaussian", reml=reml)
     assert found.df == pytest.approx(expected.df, rel=1e-4)
+
+
+def test_three_gaussian_levels_reach_the_same_maximum(data):
+    """Each partition approximates its own information, so the steps differ and the ends agree."""
+    formula, options = (
+        "log(count + 1) ~ x + (1 | id/ward/arm)",
+        {"family": "gaussian", "reml": True},
+    )
+    found, expected = (qm.fit(formula, own, **options) for own in (split(data), data))
+    assert found.converged
+    assert found.loglik == pytest.approx(expected.loglik, abs=1e-8)
+    assert found.estimates == pytest.approx(expected.estimates, rel=1e-6, abs=1e-7)
+    assert found.se == pytest.approx(expected.se, rel=5e-4, nan_ok=True)
+    assert found.df == pytest.approx(expected.df, rel=5e-4)
 
 
 def test_three_levels_are_sampled_on_the_workers(client, data):
