@@ -79,14 +79,14 @@ def with_less_noise(accuracy: Accuracy, noise: float, allowed: float) -> Accurac
         samples = max(samples / 4, STRATIFIED_SAMPLES)
     if not samples < 16 * _MOST_SCORE_SAMPLES:
         return None
-    samples = min(max(samples, 2 * samples - _MANY_SAMPLES), _MOST_SCORE_SAMPLES)
+    samples = min(samples + max(samples - _MANY_SAMPLES, 0) / 2, _MOST_SCORE_SAMPLES)
     return replace(accuracy, samples=_SAMPLE_STEP * math.ceil(samples / _SAMPLE_STEP))
 
 
 def for_differences(accuracy: Accuracy) -> Accuracy:
     """The same draws serve on both sides of a difference, and so fewer are needed."""
     for_scores = accuracy.samples or 0
-    samples = max(for_scores / 8, (for_scores - _MANY_SAMPLES) / 3)
+    samples = max(for_scores / 8, (for_scores - _MANY_SAMPLES) / 5)
     return replace(accuracy, samples=_SAMPLE_STEP * math.ceil(samples / _SAMPLE_STEP), pools=True)
 
 

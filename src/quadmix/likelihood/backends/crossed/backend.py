@@ -34,8 +34,7 @@ from .sites import (
 from .working import working_models
 
 _SLIGHT_MOVE = 0.1  # A proposal serves until the slopes on the effects change by this share.
-# Maps that bend more than this suit only the law for which they were learnt. The sites of such
-# levels, whose responses are nearly all alike, also swing from sweep to sweep, so they are held.
+# Maps that bend more than this suit only the law for which they were learnt, so any move ends them.
 _SLIGHT_BEND = 0.6
 
 
@@ -44,8 +43,7 @@ class CrossedStart:
     """A CrossedStart holds what an evaluation at `coefficients` leaves for the next one.
 
     `sites` gave its `law`, and `next_sites` fit a little better. The `proposal` was planned at
-    the coefficients in `planned`, any `held_sites` go with it, and its `draws` serve again in
-    differences.
+    the coefficients in `planned`, and its `draws` serve again in differences.
     """
 
     coefficients: Floats
@@ -56,17 +54,16 @@ class CrossedStart:
     with_extras: Floats | None = None
     proposal: Proposal | None = None
     planned: Floats | None = None
-    held_sites: Sites | None = None
     draws: KeptDraws = field(default_factory=dict)
 
     def with_plan_of(self, other: "CrossedStart") -> "CrossedStart":
-        return replace(
-            self, proposal=other.proposal, planned=other.planned, held_sites=other.held_sites
-        )
+        return replace(self, proposal=other.proposal, planned=other.planned)
 
     def has_proposal_for(self, coefficients: Floats) -> bool:
-        if self.planned is None:
+        if self.proposal is None or self.planned is None:
             return False
+        if self.proposal.maps is not None and self.proposal.maps.bend > _SLIGHT_BEND:
+            return np.array_equal(coefficients, self.planned)
         change = np.linalg.norm((coefficients - self.planned)[:, 1:], axis=0).max()
         return bool(change < _SLIGHT_MOVE * np.linalg.norm(coefficients[:, 1:], axis=0).max())
 
@@ -154,9 +151,6 @@ class CrossedBackend(LocalBackend):
                 linear[: len(own)] -= own * model.predictor(slot, change)[: len(own)]
             sites = start.sites._replace(linear=linear).aligned()
             return NormalApproximation.of(model, sites, model.fixed, matched=True)
-        held = None if accuracy.is_rough else start.held_sites
-        if held is not None and start.has_proposal_for(request.coefficients):
-            return NormalApproximation.of(model, held.aligned(), model.fixed, matched=True)
         has_moved = not np.array_equal(start.coefficients, request.coefficients)
         sites = (start.next_sites if has_moved else start.sites).aligned()
         return propagate(model, sites, roughly=accuracy.is_rough)
@@ -178,7 +172,7 @@ class CrossedBackend(LocalBackend):
     def rule_tolerance(self, accuracy: Accuracy) -> float:
         """Return the error allowed in a cluster. Its bias adds up, in the value and the scores."""
         clusters, total = self.layout.clusters, (accuracy.tol or 1e-2) * self.layout.components
-        return max(min(2e-3 * math.sqrt(min(total, 1e-2) / clusters), 20 * total / clusters), 1e-11)
+        return max(min(3e-3 * math.sqrt(min(total, 1e-2) / clusters), 20 * total / clusters), 1e-11)
 
     def _sampled(
         self, request: BackendRequest, normal: NormalDerivatives, start: CrossedStart | None
@@ -230,8 +224,7 @@ class CrossedBackend(LocalBackend):
         # What the rules lose is measured again wherever the value itself is wanted.
         if proposal is None or proposal.tolerance > tolerance or request.accuracy.sample_tol:
             proposal = plan_proposal(at, tolerance, self.weights, proposal)
-        is_bent = proposal.maps is not None and proposal.maps.bend > _SLIGHT_BEND
-        return replace(found, proposal=proposal, held_sites=at.sites if is_bent else None)
+        return replace(found, proposal=proposal)
 
     def integrals(
         self, sampler: ImportanceSampler, sums: WeightedSums, accuracy: Accuracy
