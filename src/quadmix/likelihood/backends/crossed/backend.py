@@ -10,7 +10,7 @@ import numpy as np
 from ...._checks import Floats, aligned
 from ....quadrature.integrals import Integrals, Status
 from ....quadrature.mixing import MixingComponent
-from ..accuracy import Accuracy
+from ..accuracy import STRATIFIED_SAMPLES, Accuracy
 from ..base import (
     NO_COEFFICIENTS,
     BackendRequest,
@@ -174,6 +174,10 @@ class CrossedBackend(LocalBackend):
         clusters, total = self.layout.clusters, (accuracy.tol or 1e-2) * self.layout.components
         return max(min(3e-3 * math.sqrt(min(total, 1e-2) / clusters), 20 * total / clusters), 1e-11)
 
+    def _rule_share(self, accuracy: Accuracy) -> float:
+        """Return the part of the total's tolerance that is left for the rules."""
+        return self.total(np.full(self.layout.components, accuracy.tol))
+
     def _sampled(
         self, request: BackendRequest, normal: NormalDerivatives, start: CrossedStart | None
     ) -> CoefficientDerivatives:
@@ -197,10 +201,11 @@ class CrossedBackend(LocalBackend):
             )
             found = CoefficientDerivatives.zero(request, self.integrals(sampler, sums, accuracy))
             return found._replace(warm_start=start)
-        with_extras = aligned(start.with_extras)
-        sums, scores, deviations = sampled_scores(
-            sampler, normal, with_extras, accuracy.samples or 0
-        )
+        with_extras, draws = aligned(start.with_extras), accuracy.samples or 0
+        # Where the rules alone miss by far more than their share, more draws would gain nothing.
+        if start.proposal.error > 10 * self._rule_share(accuracy):
+            draws = min(draws, STRATIFIED_SAMPLES)
+        sums, scores, deviations = sampled_scores(sampler, normal, with_extras, draws)
         weights = np.ones(len(scores)) if self.weights is None else self.weights
         noise = np.concatenate(deviations * weights[:, None, None], axis=1)
         return CoefficientDerivatives(
@@ -235,7 +240,7 @@ class CrossedBackend(LocalBackend):
         found.sampled = True
         of_rules = sampler.proposal.error
         if not accuracy.sample_tol:  # The rules' losses were measured at another point.
-            of_rules += 0.3 * self.total(np.full(len(values), accuracy.tol))
+            of_rules += 0.3 * self._rule_share(accuracy)
         found.errors *= 1 + of_rules / self.total_error(found)
         is_within = self.total_error(found) <= (accuracy.sample_tol or np.inf)
         found.statuses[:] = Status.CONVERGED if is_within else Status.NODE_LIMIT
