@@ -15,9 +15,8 @@ from ..likelihood.objective import Evaluation, Objective
 from .trust_region import Evaluate, OptimizeResult
 
 _KEPT_SECANTS = 4
-_LONGEST_SECANT = (
-    0.4  # Over a longer move of the linear predictors, the curvature changes too much.
-)
+# Over a longer move of the linear predictors, the curvature changes too much for a secant.
+_LONGEST_SECANT = 0.4
 _MOST_SCORE_SAMPLES = 2**17
 # A need for more than this shows weights with a long tail, whose noise a sample understates.
 _MANY_SAMPLES = 512
@@ -43,11 +42,10 @@ class Secants:
 
     def _remember(self, move: Floats, change: Floats) -> None:
         step = self.inverse_basis @ move
-        length = np.linalg.norm(step)
-        # A secant holds at its middle, which the search leaves behind as its steps shrink.
-        self.pairs = [*self.pairs[1 - _KEPT_SECANTS :], (step, change)] * bool(
-            length < _LONGEST_SECANT
-        )
+        if np.linalg.norm(step) < _LONGEST_SECANT:
+            self.pairs = [*self.pairs[1 - _KEPT_SECANTS :], (step, change)]
+        else:  # The earlier secants hold only where they were taken, which is now far behind.
+            self.pairs = []
 
     def _updated(self, information: Floats | None) -> Floats:
         """Apply the BFGS formula, for each pair that curves the right way."""

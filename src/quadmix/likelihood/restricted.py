@@ -87,10 +87,8 @@ class RestrictedLikelihood(MarginalLikelihood):
     ) -> Evaluation:
         size, count = self.fixed_effects.shape
         directions = np.zeros((len(vector), count))
-        directions[:size], basis = (
-            self.fixed_effects,
-            np.eye(len(vector)) if basis is None else basis,
-        )
+        directions[:size] = self.fixed_effects
+        basis = np.eye(len(vector)) if basis is None else basis
         own = FixedEffectInformation(
             self, vector, accuracy, directions, basis, warm_start=warm_start
         )

@@ -40,10 +40,8 @@ class CrossedHistory:
             own[:], kept[k] = np.where(seen, seen.cumsum() - 1, UNSEEN)[own], labels[k][seen]
         self.crossing, levels = find_crossing(kept, list(codes))
         rows = spec.outcomes[self.name].kernel_rows(replace(past.data, levels=levels[:count]))[0]
-        self.rows, self.levels = (
-            rows.take(np.argsort(rows.levels[:, -1], kind="stable")),
-            levels[count:],
-        )
+        self.rows = rows.take(np.argsort(rows.levels[:, -1], kind="stable"))
+        self.levels = levels[count:]
         self._last: tuple[KnownParameters, CrossedPosterior] | None = None
 
     def posterior(self, known: KnownParameters, workers: int) -> CrossedPosterior:
@@ -112,15 +110,11 @@ class CrossedBatch(ClusterBatch):
     def _drawn(self, known: KnownParameters, draws: int, rng: np.random.Generator) -> Floats:
         codes = self.new[0].data.levels
         if self.past is None:
-            u, unseen = (
-                np.zeros((draws, self.count, len(self.spec.effects))),
-                np.ones(codes.shape, bool),
-            )
+            u = np.zeros((draws, self.count, len(self.spec.effects)))
+            unseen = np.ones(codes.shape, bool)
         else:
-            u, unseen = (
-                self._posterior(known).draw(self._levels, draws, rng),
-                self._levels == UNSEEN,
-            )
+            u = self._posterior(known).draw(self._levels, draws, rng)
+            unseen = self._levels == UNSEEN
         for own, rows, effects in zip(
             codes.T, unseen.T, self.spec.effects_by_grouping, strict=True
         ):
